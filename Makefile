@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/installed
+	$(BIN)/pairsift demo
+	@echo "To run those, first: source .venv/bin/activate"
+
+test: .venv/installed
+	$(BIN)/pytest
+
+# mypy and import-linter cannot follow an editable install, so they get links laid out as installed.
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/layout && mkdir -p build/layout/pairsift
+	cp -Rs $(CURDIR)/app/. $(addprefix $(CURDIR)/,pipelines runners curation schemas) build/layout/pairsift/
+	cd build/layout && $(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache -p pairsift
+	cd build/layout && $(CURDIR)/$(BIN)/lint-imports $(CURDIR)/pyproject.toml --no-cache
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,43 @@
+"""The `pairsift` command."""
+
+import json
+import sys
+from importlib import import_module
+
+import typer
+
+from pairsift.schemas.errors import PairsiftError
+
+COMMANDS = {
+    "curate": "Download, score and filter image-text pairs into a dataset.",
+    "download": "Download images into img2dataset's layout, with no model.",
+    "demo": "Curate a small sample and show what happened to each row.",
+}
+
+
+def _application(chosen: str | None) -> typer.Typer:
+    application = typer.Typer(
+        help="Turn web image-text pairs into data people can trust.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+    for name, summary in COMMANDS.items():
+        # Only the chosen command is imported, so that `--help` is quick.
+        module = import_module(f"pairsift.commands.{name}") if name == chosen else None
+        register = application.command(name, help=summary, context_settings=getattr(module, "SETTINGS", None))
+        register(module.command if module else lambda: None)
+    return application
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        _application(next((word for word in arguments if word in COMMANDS), None))(arguments, prog_name="pairsift")
+    except PairsiftError as error:
+        if "--json" in arguments:
+            print(json.dumps({"error": str(error)}))
+        # A message can quote a stranger's file, which must not steer the terminal.
+        sys.exit("Error: " + "".join(letter if letter.isprintable() else " " for letter in str(error)))

@@ -1,0 +1,38 @@
+"""What `curate` and `download` print when they end."""
+
+from rich.console import Console
+from rich.table import Table
+
+from pairsift.schemas.reasons import TRANSIENT, Reason
+from pairsift.schemas.summary import Summary
+
+
+def close_with(summary: Summary, as_json: bool) -> None:
+    if as_json:
+        print(summary.model_dump_json(indent=2))
+    else:
+        print_summary(summary)
+    if summary.transient == summary.rows > 0:
+        raise SystemExit(
+            f"Error: every download failed ({next(iter(summary.rejects))}). Check the network, then add --retry-failed."
+        )
+
+
+def print_summary(summary: Summary) -> None:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("outcome")
+    table.add_column("rows", justify="right")
+    table.add_column("share", justify="right")
+    for outcome, count in {"kept": summary.kept, **summary.rejects}.items():
+        style = "green" if outcome == "kept" else "yellow" if outcome in TRANSIENT else ""
+        table.add_row(outcome, f"{count:,}", f"{count / max(1, summary.rows):.1%}", style=style)
+    table.add_row("total", f"{summary.rows:,}", style="bold")
+    Console().print(table)
+    if summary.processed:
+        print(f"Wrote {summary.output} in {summary.seconds:,.1f} s.")
+    else:
+        print(f"{summary.output} was already complete.")
+    if summary.transient:
+        print(f"{summary.transient:,} of the failures may pass. Add --retry-failed to try those rows again.")
+    if Reason.PRIVATE_ADDRESS in summary.rejects:
+        print("Private addresses were refused. If those servers are yours, add --allow-private-hosts.")

@@ -1,0 +1,78 @@
+"""What the benchmarks share: timing whole processes, the peers' environment, and the report."""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+PAIRSIFT = str(Path(sys.executable).with_name("pairsift"))
+PEER_PACKAGES = ["clip-retrieval==2.45.0", "img2dataset==1.47.0", "setuptools==79.0.1", "faiss-cpu==1.12.0"]
+CORES = len(os.sched_getaffinity(0))
+os.environ |= {"NO_ALBUMENTATIONS_UPDATE": "1", "WANDB_MODE": "disabled", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+
+class Timing(NamedTuple):
+    seconds: float
+    # The largest resident set of any one process, mapped weights included.
+    peak_gb: float
+
+
+def arguments(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, required=True, help="folder described in docs/benchmarks.md")
+    parser.add_argument("--work", type=Path, default=Path("build/bench"), help="scratch folder, reused between runs")
+    parser.add_argument("--peers", type=Path, default=Path("build/peers"), help="the peers' virtual environment")
+    parser.add_argument("--only-ours", action="store_true", help="skip the peers, for profiling")
+    return parser
+
+
+def peer(venv, program):
+    if not (venv / "bin" / program).exists():
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        subprocess.run([venv / "bin/pip", "install", "--quiet", *PEER_PACKAGES], check=True)
+    return str(venv.absolute() / "bin" / program)
+
+
+def fresh(path):
+    shutil.rmtree(path, ignore_errors=True)
+    return path
+
+
+def timed(*commands, log, env=None, until=lambda: False):
+    """Run the commands side by side, from start-up to exit, or until `until()` holds."""
+    started, peak = time.monotonic(), 0
+    with log.open("a") as output:
+        running = [
+            psutil.Popen(list(map(str, command)), stdout=output, stderr=output, env=os.environ | (env or {}))
+            for command in commands
+        ]
+        while any(process.poll() is None for process in running) and not until():
+            with suppress(psutil.Error):
+                for process in running:
+                    peak = max(peak, *(_peak_bytes(each) for each in [process, *process.children(recursive=True)]))
+            time.sleep(0.2)
+    seconds = time.monotonic() - started
+    for process in running:
+        if process.poll() is None:
+            process.kill()
+        elif process.returncode:
+            sys.exit(f"{process.args} failed: see {log}")
+    return Timing(round(seconds, 1), round(peak / 1e9, 2))
+
+
+def _peak_bytes(process):
+    with suppress(OSError, IndexError):
+        return 1024 * int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
+    return 0
+
+
+def report(name, **figures):
+    print(f"{name}: {json.dumps(figures)}", flush=True)

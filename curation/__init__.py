@@ -1,0 +1,1 @@
+"""The work, as plain functions and small classes. Never imports Beam."""

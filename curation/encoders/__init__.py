@@ -1,0 +1,1 @@
+"""open_clip models behind one small interface."""

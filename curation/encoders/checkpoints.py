@@ -1,0 +1,116 @@
+"""From a model's name to its files on this machine."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pairsift.schemas.errors import PairsiftError, first_line
+from pairsift.schemas.manifest import ModelRecord
+from pairsift.schemas.options import DEFAULT_MODEL
+
+CONFIG_FILE = "open_clip_config.json"
+WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+_DEFAULT_MODEL_ALIASES = {"ViT-B-32/openai", "ViT-B-32-quickgelu/openai"}
+_OPEN_CLIP_PREPROCESSING = {
+    "mean": [0.48145466, 0.4578275, 0.40821073],
+    "std": [0.26862954, 0.26130258, 0.27577711],
+    "interpolation": "bicubic",
+    "resize_mode": "shortest",
+}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    record: ModelRecord
+    weights: Path
+    # How open_clip is asked for this model.
+    open_clip_name: str
+    pretrained: str | None = None
+
+
+def find_checkpoint(name: str, pinned: ModelRecord | None = None) -> Checkpoint:
+    """Locate a model, downloading it if need be. `pinned` holds a hub model at a dataset's revision."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    name = name.removeprefix("open_clip:")
+    if name in _DEFAULT_MODEL_ALIASES:
+        name = DEFAULT_MODEL
+    try:
+        if name.startswith("hf-hub:"):
+            repository, _, revision = name.removeprefix("hf-hub:").partition("@")
+            name = f"hf-hub:{repository}"
+            held = pinned.revision if pinned and pinned.name == name else None
+            folder = _snapshot(repository, revision or held)
+            return _from_folder(name, folder, revision=folder.name)
+        folder = Path(name.removeprefix("local-dir:")).expanduser()
+        if name.startswith("local-dir:") or folder.is_dir():
+            return _from_folder(f"local-dir:{folder.resolve().name}", folder.resolve())
+        return _from_architecture(name)
+    except Exception as error:  # the hub's client and open_clip raise many unrelated types
+        raise PairsiftError(
+            f"The model {name} is not available ({first_line(error)}). Check the name and the network, "
+            "or give --model a folder that holds the model."
+        ) from error
+
+
+def _snapshot(repository: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    def download(weights: str, offline: bool) -> Path:
+        patterns = ["*.json", "*.txt", "*.model", "*.tiktoken", weights]
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns, local_files_only=offline))
+
+    # The cache first: a model that is already here needs no network.
+    for offline in (True, False):
+        for weights in WEIGHT_FILES:
+            with suppress(*([OSError] if offline else [])):
+                folder = download(weights, offline)
+                if (folder / weights).exists() and (folder / CONFIG_FILE).exists():
+                    return folder
+    raise FileNotFoundError("the repository holds no open_clip model")
+
+
+def _from_folder(name: str, folder: Path, revision: str | None = None) -> Checkpoint:
+    config = json.loads((folder / CONFIG_FILE).read_bytes())
+    candidates = [folder / file for file in WEIGHT_FILES if (folder / file).exists()]
+    candidates += [file for suffix in ("safetensors", "bin", "pth") for file in folder.glob(f"*.{suffix}")]
+    if not candidates:
+        raise FileNotFoundError("the folder holds no weights")
+    record = _record(name, revision, candidates[0], config["model_cfg"], config.get("preprocess_cfg", {}))
+    return Checkpoint(record, candidates[0], f"local-dir:{folder}")
+
+
+def _from_architecture(name: str) -> Checkpoint:
+    import open_clip
+
+    architecture, _, source = name.partition("/")
+    config = open_clip.get_model_config(architecture)
+    if config is None or not source:
+        raise ValueError("it is not hf-hub:ORG/NAME, ARCH/TAG, ARCH/FILE or a folder")
+    published = open_clip.get_pretrained_cfg(architecture, source)
+    if published:
+        weights = Path(open_clip.download_pretrained(published))
+        # The weights decide the activation. open_clip itself only warns of a mismatch.
+        config["quick_gelu"] = published.get("quick_gelu", False)
+    else:
+        weights = Path(source).expanduser().absolute()
+        name, source = f"{architecture}/{weights.name}", str(weights)
+        if weights.with_name(CONFIG_FILE).exists():
+            beside = json.loads(weights.with_name(CONFIG_FILE).read_bytes())
+            config["quick_gelu"] = beside["model_cfg"].get("quick_gelu", False)
+            published = beside.get("preprocess_cfg", {})
+    return Checkpoint(_record(name, None, weights, config, published), weights, architecture, source)
+
+
+def _record(
+    name: str, revision: str | None, weights: Path, config: dict[str, Any], preprocessing: dict[str, Any]
+) -> ModelRecord:
+    with weights.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    steps = {key: preprocessing.get(key, default) for key, default in _OPEN_CLIP_PREPROCESSING.items()}
+    steps["size"] = config["vision_cfg"].get("image_size", 224)
+    record = ModelRecord(name=name, revision=revision, weights_sha256=digest, config=config, preprocessing=steps)
+    return ModelRecord.model_validate_json(record.model_dump_json())  # tuples become lists, as when stored

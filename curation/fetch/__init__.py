@@ -1,0 +1,1 @@
+"""A polite, guarded HTTP downloader."""

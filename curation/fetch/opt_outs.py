@@ -1,0 +1,42 @@
+"""What a site has asked crawlers not to take."""
+
+from collections.abc import Collection, Iterable
+
+from protego import Protego
+
+AGENT = "pairsift"
+MAX_ROBOTS_BYTES = 512_000  # RFC 9309 asks crawlers to read at least 500 KiB
+
+_REFUSALS = {"noai", "noimageai", "noindex", "noimageindex", "none"}
+# These are followed by a colon, like a crawler's name, but are not one.
+_RULES_WITH_VALUES = {"max-image-preview", "max-snippet", "max-video-preview", "unavailable_after"}
+
+
+def header_refusal(headers: Iterable[str], agents: Collection[str]) -> str | None:
+    """The X-Robots-Tag rule, if any, that forbids one of `agents` to use a response."""
+    for header in headers:
+        applies = True
+        for part in header.lower().replace(";", ",").split(","):
+            name, colon, rest = (piece.strip() for piece in part.partition(":"))
+            if name in _RULES_WITH_VALUES:
+                continue
+            # The tail of a date, such as "25 jun 2030 15:00:00", has a colon too.
+            if colon and not name[:1].isdigit():
+                *earlier, agent = name.split() or [""]
+                if applies and (found := _REFUSALS.intersection(earlier)):
+                    return min(found)
+                if agent in _RULES_WITH_VALUES:
+                    continue
+                applies, name = agent == "*" or agent in agents, rest.partition(":")[0]
+            if applies and (found := _REFUSALS.intersection(name.split())):
+                return min(found)
+    return None
+
+
+class RobotsRules:
+    def __init__(self, body: bytes = b"") -> None:
+        self.size = len(body)
+        self._rules = Protego.parse(body.decode("utf-8-sig", errors="replace")) if body else None
+
+    def allow(self, url: str, agents: Collection[str]) -> bool:
+        return self._rules is None or all(self._rules.can_fetch(url, agent) for agent in agents)

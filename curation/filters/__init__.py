@@ -1,0 +1,1 @@
+"""Rules that drop a row, each with its own reason."""

@@ -1,0 +1,1 @@
+"""Decoding images as a browser shows them, and preparing copies to store."""

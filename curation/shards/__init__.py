@@ -1,0 +1,1 @@
+"""The work on one shard, from planned rows to committed files."""

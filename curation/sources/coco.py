@@ -1,0 +1,64 @@
+"""COCO's caption annotations and Karpathy's split files, with their ids."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pairsift.curation.sources.columns import PROBLEM
+from pairsift.curation.sources.lists import ListSource, json_items, record_tables
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.options import InputOptions
+
+
+def open_caption_json(path: Path, name: str, options: InputOptions) -> ListSource:
+    first = next(json_items(path, "images.item"), None)
+    if not isinstance(first, dict) or not ("sentences" in first or "id" in first):
+        raise PairsiftError(f"{path} is not COCO or Karpathy captions, a JSON array of rows, or JSON Lines.")
+    is_karpathy = "sentences" in first
+    root = _folder_holding(_file_of(first), path, options.root)
+    if root is None and (options.root or "coco_url" not in first):
+        raise PairsiftError(f"Cannot find {_file_of(first)}, which {path} lists. Name the images' folder with --root.")
+    read = _karpathy_records if is_karpathy else _coco_records
+    columns = {"root": root, "url_col": "path" if root else "url", "caption_col": "caption"}
+    return ListSource(
+        path, name, lambda: record_tables(read(path, root is not None)), options.model_copy(update=columns), True
+    )
+
+
+def _file_of(image: dict[str, Any]) -> str:
+    return str(Path(image.get("filepath") or "", image.get("filename") or image.get("file_name") or ""))
+
+
+def _folder_holding(file: str, path: Path, root: Path | None) -> Path | None:
+    base = root or path.parent
+    candidates = [base, *sorted(child for child in base.iterdir() if child.is_dir())]
+    # COCO unpacks to annotations/captions_val2017.json beside val2017/.
+    if not root and (split := re.search(r"(train|val|test)\d{4}", path.name)):
+        above = base.resolve().parent
+        candidates += [above / split[0], above / "images" / split[0]]
+    return next((folder for folder in candidates if (folder / file).is_file()), None)
+
+
+def _coco_records(path: Path, local: bool) -> Iterator[dict[str, Any]]:
+    images = {
+        image.get("id"): {"path": _file_of(image)} if local else {"url": image.get("coco_url")}
+        for image in json_items(path, "images.item")
+    }
+    for note in json_items(path, "annotations.item"):
+        image = images.get(note.get("image_id"), {PROBLEM: "the annotation's image is not listed"})
+        yield {"image_id": note.get("image_id"), "caption_id": note.get("id"), **image} | {
+            key: note[key] for key in ("caption",) if key in note
+        }
+
+
+def _karpathy_records(path: Path, local: bool) -> Iterator[dict[str, Any]]:
+    for image in json_items(path, "images.item"):
+        for sentence in image.get("sentences") or [{}]:
+            yield {
+                "image_id": image.get("cocoid", image.get("imgid")),
+                "caption_id": sentence.get("sentid"),
+                "path": _file_of(image),
+                "caption": sentence.get("raw"),
+                "split": image.get("split"),
+            }

@@ -1,0 +1,141 @@
+"""CSV, TSV and plain lists, read so that a stray quote can never move a caption to another URL.
+
+Most lines are plainly one row, and Arrow parses those in bulk. The few others are settled one by one.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from pairsift.curation.sources.columns import PROBLEM
+from pairsift.curation.sources.dialect import Dialect, find_dialect, is_locator, split_cells
+from pairsift.curation.sources.text_lines import line_blocks
+
+MAX_LINES_IN_ROW = 1000
+_SAMPLE_CHARACTERS = 200_000
+
+
+def read_delimited(path: Path, url_col: str | None) -> Iterator[pa.Table]:
+    """Every cell is text, as written. Yields at least one table, so that the columns are known."""
+    sample = next(line_blocks(path, _SAMPLE_CHARACTERS), pa.array([])).to_pylist()
+    dialect = find_dialect(sample, url_col, str(path))
+    waiting, to_skip = pa.array([], pa.string()), dialect.lines_before_rows
+    for block in line_blocks(path):
+        lines, to_skip = pa.concat_arrays([waiting, block[to_skip:]]), max(0, to_skip - len(block))
+        # The last lines wait for the next block, in case a cell runs on into it.
+        table, used = parse_lines(lines, max(0, len(lines) - MAX_LINES_IN_ROW), dialect)
+        waiting = lines[used:]
+        if len(table):
+            yield table
+    yield parse_lines(waiting, len(waiting), dialect)[0]
+
+
+def parse_lines(lines: pa.Array, count: int, dialect: Dialect) -> tuple[pa.Table, int]:
+    """The rows that start in the first `count` lines, and how many lines they take up."""
+    own = lines[:count]
+    blank = pc.match_substring_regex(own, r'^(?:[\s\x{a0},;|]|"")*$').to_numpy(zero_copy_only=False)
+    if dialect.separator is None:
+        urls = pc.replace_substring_regex(own.filter(~blank), r'^\s*"(.*)"\s*$', r"\1")
+        return pa.table([urls], names=dialect.names), count
+    simple = pc.match_substring_regex(own, _simple_line(dialect)).to_numpy(zero_copy_only=False) & ~blank
+    starts, rows, used = [], [], 0
+    for start in np.flatnonzero(~simple & ~blank).tolist():
+        if start >= used:
+            cells, used = _settle_row(lines, start, dialect)
+            simple[start:used] = False
+            starts.append(start)
+            rows.append(cells)
+    table = _parse_simple(own.filter(simple), dialect)
+    if rows:
+        columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
+        table = pa.concat_tables([table, pa.table(columns, schema=table.schema)])
+        table = table.take(np.argsort(np.concatenate([np.flatnonzero(simple), starts])))
+    # Files joined with `cat` repeat their header.
+    name = dialect.names[dialect.url_position]
+    return table.filter(pc.not_equal(table[name], name).fill_null(True)), max(used, count)
+
+
+def _simple_line(dialect: Dialect) -> str:
+    separator = re.escape(dialect.separator or "").replace("\\\t", "\t")
+    cell = f'(?:"(?:[^"]|"")*"| *(?:[^" {separator}][^{separator}]*)?)'
+    return "^" + separator.join([cell] * len(dialect.names)) + "$"
+
+
+def _parse_simple(lines: pa.Array, dialect: Dialect) -> pa.Table:
+    types = dict.fromkeys(dialect.names, pa.string())
+    table = pa.schema(types).empty_table()
+    if len(lines):
+        text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer()
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(text),
+            pyarrow.csv.ReadOptions(column_names=dialect.names, block_size=text.size + 1, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=dialect.separator),
+            pyarrow.csv.ConvertOptions(column_types=types),
+        )
+    return table.append_column(PROBLEM, pa.nulls(len(table), pa.string()))
+
+
+def _settle_row(lines: pa.Array, start: int, dialect: Dialect) -> tuple[list[str | None], int]:
+    """A row's cells and its problem, if any, and the line after it."""
+    separator, width = dialect.separator or "", len(dialect.names)
+    line = lines[start].as_py()
+    if joined := _row_over_several_lines(lines, start, dialect):
+        return [*joined[0], None], joined[1]
+    cells = _fitted(split_cells(line, separator), width)
+    literal = line.split(separator)
+    if len(literal) == width and len(split_cells(line, separator)) < width:
+        cells = literal  # what looked like one quoted cell was two stray quotes
+    if len(cells) == width:
+        return [*cells, None], start + 1
+    problem = f"{len(cells)} cells where {width} are expected; quote a cell that holds {separator!r}: {line}"
+    return [*cells[:width], problem[:300]], start + 1
+
+
+def _row_over_several_lines(lines: pa.Array, start: int, dialect: Dialect) -> tuple[list[str], int] | None:
+    """A quoted cell may hold line breaks, but it may not swallow a line that is a row in its own right."""
+    separator, width = dialect.separator or "", len(dialect.names)
+    text = lines[start].as_py()
+    if not _opens_cell(text, separator):
+        return None
+    rows_seen = int(_is_row(text, dialect))
+    for end in range(start + 1, min(len(lines), start + MAX_LINES_IN_ROW)):
+        line = lines[end].as_py()
+        rows_seen += _is_row(line, dialect)
+        if rows_seen > 1:
+            return None
+        text += "\n" + line
+        if '"' in line and not _opens_cell(text, separator):
+            cells = _fitted(split_cells(text, separator), width)
+            return (cells, end + 1) if len(cells) == width and _breaks_are_quoted(text, separator) else None
+    return None
+
+
+def _opens_cell(text: str, separator: str) -> bool:
+    """Whether `text` ends inside a quoted cell."""
+    mark = re.escape(separator)
+    closed = rf'(?: *+"(?:[^"]++|"")*+" *+| *+(?!")[^{mark}\n]*+){mark}'
+    return bool(re.fullmatch(rf'(?:{closed})*+ *+"(?:[^"]++|"")*+', text))
+
+
+def _breaks_are_quoted(text: str, separator: str) -> bool:
+    mark = re.escape(separator)
+    cell = rf'(?: *+"(?:[^"]++|"")*+" *+(?={mark}|\Z)|[^{mark}\n]*+)'
+    return bool(re.fullmatch(rf"{cell}(?:{mark}{cell})*+", text))
+
+
+def _is_row(line: str, dialect: Dialect) -> bool:
+    cells = line.split(dialect.separator)
+    if len(cells) < len(dialect.names):
+        return False
+    # Separators inside a caption shift the columns after it, so count from both ends.
+    return is_locator(cells[dialect.url_position]) or is_locator(cells[dialect.url_position - len(dialect.names)])
+
+
+def _fitted(cells: list[str], width: int) -> list[str]:
+    """Spreadsheets add empty cells at the end of a row, and people leave them out."""
+    return cells if any(cell.strip() for cell in cells[width:]) else (cells + [""] * width)[:width]

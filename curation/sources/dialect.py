@@ -1,0 +1,122 @@
+"""Working out a text list's separator, header and URL column from its first lines."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from pairsift.curation.sources.columns import CAPTION_NAMES, PATH_NAMES, URL_NAMES, distinct_names, find_column
+from pairsift.curation.sources.source import IMAGE_SUFFIXES
+from pairsift.schemas.errors import PairsiftError
+
+SEPARATORS = ("\t", ",", ";", "|")
+MAX_TITLE_LINES = 30
+_IMAGE_ENDINGS = tuple(IMAGE_SUFFIXES)
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str | None  # None for a plain list of URLs
+    names: list[str]
+    url_position: int
+    lines_before_rows: int
+
+
+def is_url(cell: str) -> bool:
+    return bool(_SCHEME.match(cell.strip(' "')))
+
+
+def is_locator(cell: str) -> bool:
+    """Whether a cell looks like a URL or the path of an image."""
+    return is_url(cell) or cell.strip(' "').lower().endswith(_IMAGE_ENDINGS)
+
+
+@cache
+def _quoted_cell(separator: str) -> re.Pattern[str]:
+    return re.compile(rf' *+"((?:[^"]++|"")*+)" *+(?={re.escape(separator)}|\Z)')
+
+
+def split_cells(text: str, separator: str) -> list[str]:
+    """Split as CSV does, except that a quote which does not enclose a whole cell is only a character."""
+    cells, start = [], 0
+    while start <= len(text):
+        if quoted := _quoted_cell(separator).match(text, start):
+            cells.append(quoted[1].replace('""', '"'))
+            end = quoted.end()
+        else:
+            end = found if (found := text.find(separator, start)) >= 0 else len(text)
+            cells.append(text[start:end])
+        start = end + 1
+    return cells
+
+
+def find_dialect(lines: Sequence[str], url_col: str | None, label: str) -> Dialect:
+    numbered = [(number, line) for number, line in enumerate(lines) if line.strip(' \t,;|"')]
+    if not numbered:
+        raise PairsiftError(f"{label} is empty. Give a list with a URL or path and a caption on each line.")
+    if any("\0" in line for _, line in numbered[:2]):
+        raise PairsiftError(f"{label} is not UTF-8 text. Save it as UTF-8 CSV, or as Parquet.")
+    body = [(number, line) for number, line in numbered if _holds_locator(line)]
+    above = [entry for entry in numbered[:MAX_TITLE_LINES] if not body or entry[0] < body[0][0]]
+    wanted = [url_col] if url_col else URL_NAMES + PATH_NAMES
+    if headers := [header for entry in above for header in _headers(*entry, wanted)]:
+        # A title may name a column too. The header is the fullest such line, and the last.
+        return max(headers, key=_header_rank)
+    if not body:
+        return _unknown_header(*numbered[0])
+    dialect = _headerless([line for _, line in body], body[0][0], label)
+    if above and dialect.separator:
+        header = _unknown_header(*above[-1])
+        if header.separator == dialect.separator and len(header.names) == len(dialect.names):
+            return header  # the error about its columns will list them
+    return dialect
+
+
+def _holds_locator(line: str) -> bool:
+    return any(is_locator(cell) for cell in re.split(r"[\t,;|]", line))
+
+
+def _headers(number: int, line: str, wanted: Sequence[str]) -> list[Dialect]:
+    found = []
+    for separator in SEPARATORS:
+        cells = [cell.strip() for cell in split_cells(line, separator)]
+        while cells and not cells[-1]:
+            cells.pop()
+        names = distinct_names(cells)
+        if name := find_column(names, wanted):
+            found.append(Dialect(separator if len(names) > 1 else None, names, names.index(name), number + 1))
+    return found
+
+
+def _header_rank(dialect: Dialect) -> tuple[bool, int, int]:
+    return bool(find_column(dialect.names, CAPTION_NAMES)), len(dialect.names), dialect.lines_before_rows
+
+
+def _unknown_header(number: int, line: str) -> Dialect:
+    separator = max(SEPARATORS, key=line.count)
+    return Dialect(separator, distinct_names(split_cells(line, separator)), 0, number + 1)
+
+
+def _headerless(body: Sequence[str], first_line: int, label: str) -> Dialect:
+    for separator in SEPARATORS:
+        rows = [cells for line in body if len(cells := split_cells(line, separator)) > 1]
+        if separator != "\t":  # a URL may hold this character; then what follows it is no caption
+            rows = [cells for cells in rows if not _is_one_url(cells)]
+        if 2 * len(rows) < len(body):
+            continue
+        width = Counter(map(len, rows)).most_common(1)[0][0]
+        position = max(
+            range(width),
+            key=lambda column: sum(is_url(row[column]) + is_locator(row[column]) for row in rows if len(row) == width),
+        )
+        if width != 2:
+            raise PairsiftError(f"{label} has {width} columns and no header. Add a line that names them.")
+        return Dialect(separator, ["caption", "url"] if position else ["url", "caption"], position, first_line)
+    return Dialect(None, ["url"], 0, first_line)
+
+
+def _is_one_url(cells: Sequence[str]) -> bool:
+    spaced = any(" " in cell.strip() for cell in cells[1:])
+    return is_url(cells[0]) and not spaced and not cells[0].lower().endswith(_IMAGE_ENDINGS)

@@ -1,0 +1,165 @@
+"""From the paths, folders and globs that a user gives to opened sources."""
+
+import glob
+import os
+import tarfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import ijson
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pairsift.curation.sources import packed
+from pairsift.curation.sources.coco import open_caption_json
+from pairsift.curation.sources.delimited import read_delimited
+from pairsift.curation.sources.folders import CAPTION_SUFFIXES, PhotoFolder
+from pairsift.curation.sources.lists import ListSource, read_json_array, read_json_lines, read_parquet
+from pairsift.curation.sources.source import IMAGE_SUFFIXES, Source
+from pairsift.curation.sources.text_lines import format_suffix, open_binary
+from pairsift.schemas.errors import PairsiftError, first_line
+from pairsift.schemas.options import InputOptions
+
+_LIST_SUFFIXES = {".parquet", ".csv", ".tsv", ".jsonl", ".ndjson", ".json"}
+_UNREAD_SUFFIXES = {".xlsx", ".xls", ".ods", ".numbers", ".zip", ".tgz", ".bz2", ".xz", ".zst"}
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns whatever a damaged input raises into a message that names it."""
+    try:
+        yield
+    except UnicodeError:
+        raise PairsiftError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8').") from None
+    except (OSError, EOFError, zlib.error, pa.ArrowException, tarfile.TarError, ijson.JSONError) as error:
+        raise PairsiftError(f"Cannot read {path}: {first_line(error)}. Check that the file is whole.") from None
+
+
+def open_sources(inputs: Sequence[str | Path], options: InputOptions, need_caption: bool) -> list[Source]:
+    if options.root and not options.root.is_dir():
+        raise PairsiftError(f"--root {options.root} is not a folder.")
+    opener = _Opener(options, need_caption)
+    paths = [path for given in inputs for path in _expand(str(given))]
+    images = [path for path in paths if _is_image(path) and path.is_file()]
+    stems = {image.with_suffix("") for image in images}
+    sources: list[Source] = []
+    for path in dict.fromkeys(paths):
+        if path.is_dir():
+            sources += opener.folder(path)
+        elif not _is_image(path) and not (path.suffix in CAPTION_SUFFIXES and path.with_suffix("") in stems):
+            sources += opener.files([path], path.parent, prefix="")
+    if images:
+        images = list(dict.fromkeys(image.absolute() for image in images))
+        captions = {image.with_suffix(suffix) for image in images for suffix in CAPTION_SUFFIXES}
+        folder = Path(os.path.commonpath([image.parent for image in images]))
+        sources.append(PhotoFolder(folder, [*images, *filter(Path.exists, captions)], options.root))
+    if not sources:
+        raise PairsiftError("No input was given. Name a list, a folder of images or a tar.")
+    return list({(source.path.resolve(), source.name): source for source in sources}.values())
+
+
+def _expand(given: str) -> list[Path]:
+    if "://" in given:
+        raise PairsiftError(f"{given} is not on this machine. Copy the list here first.")
+    path = Path(given).expanduser()
+    matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    if not matches:
+        raise PairsiftError(f"{given} does not exist. Check the path.")
+    return matches
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        # A dataset kept inside the folder that it was made from is not part of it.
+        folders[:] = sorted(
+            name for name in folders if not name.startswith((".", "__MACOSX")) and not _is_dataset(Path(parent, name))
+        )
+        yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
+
+
+def _is_dataset(folder: Path) -> bool:
+    return (folder / "manifest.json").exists() and (folder / "plan").exists()
+
+
+class _Opener:
+    def __init__(self, options: InputOptions, need_caption: bool) -> None:
+        self._options, self._need_caption = options, need_caption
+
+    def folder(self, folder: Path) -> list[Source]:
+        if _is_dataset(folder):
+            raise PairsiftError(f"{folder} is a pairsift dataset, not an input. Its images/*.tar can be one.")
+        files, prefix = list(_walk(folder)), f"{folder.resolve().name}/"
+        lists = [file for file in files if format_suffix(file) in _LIST_SUFFIXES]
+        if not any(map(_is_image, files)):
+            tars = [file for file in files if file.suffix.lower() == ".tar"]
+            # Beside shards, JSON files are statistics and text files are notes.
+            chosen = tars or [file for file in lists if format_suffix(file) != ".json"] or lists
+            chosen = chosen or [file for file in files if format_suffix(file) == ".txt"]
+            if not chosen:
+                raise PairsiftError(f"{folder} holds no lists, images or tars. Check the path.")
+            return self.files(chosen, folder, prefix)
+        # Lists of paths beside the images describe them. Any other table there is not ours to read.
+        described: list[Source] = []
+        for file in lists:
+            if file.parent == folder or Path(file.name.lower()).stem == "metadata":
+                with suppress(PairsiftError):
+                    described += [source for source in self.files([file], folder, prefix) if source.kind == "files"]
+        return described or [PhotoFolder(folder, files, self._options.root)]
+
+    def files(self, paths: Sequence[Path], base: Path, prefix: str) -> list[Source]:
+        sources = []
+        for path in paths:
+            if path.name.endswith("_stats.json") and path.with_name(f"{path.name[:-11]}.parquet").exists():
+                continue
+            with reading(path):
+                path = _record_of(path)
+                sources.append(self._open(path, prefix + path.relative_to(base).as_posix()))
+        return sources
+
+    def _open(self, path: Path, name: str) -> Source:
+        suffix, options = format_suffix(path), self._options
+        if not path.is_file():
+            raise PairsiftError(f"{path} is not a regular file. Save the list to one first.")
+        if suffix in _UNREAD_SUFFIXES or (suffix == ".tar" and path.suffix.lower() == ".gz"):
+            raise PairsiftError(f"Cannot read {path}. Unpack it, or save it as CSV or Parquet.")
+        if suffix == ".tar":
+            return packed.WebDatasetTar(path, name, options)
+        with open_binary(path) as file:
+            start = file.read(4096).removeprefix(b"\xef\xbb\xbf").lstrip()
+        read = partial(read_delimited, path, options.url_col)
+        if suffix == ".parquet" or start.startswith(b"PAR1\x15"):
+            schema = pq.read_schema(path)
+            if packed.image_column(schema):
+                return packed.ParquetImages(path, name, options)
+            if _is_downloaded_shard(path):
+                return packed.DownloadedShard(path, name, options)
+            read = partial(read_parquet, path)
+        elif suffix in (".json", ".jsonl", ".ndjson"):
+            if suffix == ".json" and start.startswith(b"{") and not _is_json_lines(path):
+                return open_caption_json(path, name, options)
+            read = partial(read_json_array if start.startswith(b"[") else read_json_lines, path)
+        return ListSource(path, name, read, options, self._need_caption)
+
+
+def _record_of(path: Path) -> Path:
+    """For a tar that img2dataset wrote, the Parquet file beside it, which lists the failures too."""
+    record = path.with_suffix(".parquet")
+    return record if path.suffix == ".tar" and record.exists() and _is_downloaded_shard(record) else path
+
+
+def _is_downloaded_shard(path: Path) -> bool:
+    has_images = path.with_suffix(".tar").is_file() or path.with_suffix("").is_dir()
+    return has_images and packed.is_download_record(pq.read_schema(path).names)
+
+
+def _is_json_lines(path: Path) -> bool:
+    with open_binary(path) as file:
+        line = file.readline(1 << 20).strip()
+    return line.endswith(b"}") and b'"images"' not in line

@@ -1,0 +1,50 @@
+"""What every kind of input offers to the planner."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+
+from pairsift.schemas.manifest import InputKind
+
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".avif", ".bmp", ".tif", ".tiff", ".heic", ".heif"}
+)
+
+
+class Source(ABC):
+    """One input, opened and checked. Making one raises if it cannot be used."""
+
+    kind: InputKind
+    # The file that holds the images, or the folder that their paths start from.
+    location: Path
+    has_captions = True
+    is_photo_folder = False
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.path, self.name = path, name
+        self.columns: dict[str, str | None] = {}
+        self.numeric_text_columns: list[str] = []
+
+    @abstractmethod
+    def tables(self) -> Iterator[pa.Table]:
+        """The rows in order: some of the plan's columns, and the `source_` ones."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def sampled_digest(path: Path, block: int) -> str:
+    """A hash of a file's size, start, middle and end, for files too many or too large to read twice."""
+    size = path.stat().st_size
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for start in (0, size // 2, max(0, size - block)):
+            file.seek(start)
+            digest.update(file.read(block))
+    return digest.hexdigest()

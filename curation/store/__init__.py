@@ -1,0 +1,1 @@
+"""Output folders: plans, atomic commits and the layout of shards."""

@@ -1,0 +1,202 @@
+"""The first stage of a job: stream new inputs into shards of planned rows, and find the repeats."""
+
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, groupby
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from pairsift.curation.sources.discovery import reading
+from pairsift.curation.sources.source import Source
+from pairsift.curation.sql import connect, literal_paths
+from pairsift.curation.store.folder import OutputFolder, flush
+from pairsift.curation.store.ids import REPEAT_TEXT
+from pairsift.curation.store.source_columns import conform, encode_schema, stored_schema, widen
+from pairsift.schemas.errors import PairsiftError, first_line
+from pairsift.schemas.manifest import InputRecord, Manifest
+from pairsift.schemas.tables import PLAN, SOURCE_PREFIX
+
+
+def plan_inputs(
+    folder: OutputFolder, manifest: Manifest, sources: Sequence[Source], on_rows: Callable[[int], None]
+) -> dict[int, Path]:
+    """Add what is new in `sources` to the plan, and say where each named input's images are.
+
+    Writing the manifest commits the stage. Plan files that it does not count are overwritten next time.
+    """
+    first_new, known = manifest.shards, stored_schema(manifest)
+    schema, locations = known, {}
+    for source, position in _match(manifest, sources):
+        locations[position] = source.location
+        record = manifest.inputs[position]
+        if record.shard_ranges and record.fingerprint == source.fingerprint:
+            continue
+        with reading(source.path), ThreadPoolExecutor(1) as writer:
+            tables = _new_photos(folder, record, source) if record.shard_ranges else source.tables()
+            start, written = manifest.shards, None
+            for shard in _cut(tables, manifest.settings["shard_size"]):
+                shard = _as_planned(shard, record.rows, known, source)
+                schema = widen(schema, pa.schema(list(shard.schema)[len(PLAN) :]))
+                _wait(written)
+                written = writer.submit(_write, shard, folder.plan_path(manifest.shards))
+                manifest.shards, record.rows = manifest.shards + 1, record.rows + len(shard)
+                on_rows(len(shard))
+            _wait(written)
+        record.shard_ranges.append((start, manifest.shards))
+        record.fingerprint = source.fingerprint
+    if manifest.shards > first_new:
+        _find_repeats(folder, manifest, first_new)
+    manifest.source_schema = encode_schema(
+        pa.schema([known.field(f.name) if f.name in known.names else f for f in schema])
+    )
+    folder.write_manifest(manifest)
+    return locations
+
+
+def read_plan(folder: OutputFolder, shard: int) -> tuple[pa.Table, list[int]]:
+    """A shard's rows, and the positions of those that repeat an earlier row."""
+    path = folder.plan_path(shard)
+    with reading(path):
+        repeats = _repeats_path(folder, shard)
+        return pq.ParquetFile(path).read(), pq.ParquetFile(repeats).read()[
+            "position"
+        ].to_pylist() if repeats.exists() else []
+
+
+def _match(manifest: Manifest, sources: Sequence[Source]) -> Iterator[tuple[Source, int]]:
+    """Pair each source with its record, by content and then by name, adding records for new ones."""
+    unmatched = []
+    records: dict[str, list[int]] = {}
+    for position, record in enumerate(manifest.inputs):
+        records.setdefault(record.fingerprint, []).append(position)
+    taken: set[int] = set()
+    matches: dict[Source, int] = {}
+    for source in sources:
+        with reading(source.path):
+            same = records.get(source.fingerprint)
+        if not same:
+            unmatched.append(source)
+            continue
+        matches[source] = same.pop(0) if len(same) > 1 else same[0]
+        taken.add(matches[source])
+        earlier = manifest.inputs[matches[source]].columns
+        if earlier != source.columns:
+            raise PairsiftError(
+                f"{source.path} was read with the columns {earlier}. Use those, or a new output folder."
+            )
+    by_name = {record.name: position for position, record in enumerate(manifest.inputs) if position not in taken}
+    for source in unmatched:
+        if source.name in by_name and not source.is_photo_folder:
+            raise _changed(str(source.path))
+        matches[source] = by_name.pop(source.name, len(manifest.inputs))
+        if matches[source] == len(manifest.inputs):
+            manifest.inputs.append(
+                InputRecord(
+                    name=source.name,
+                    kind=source.kind,
+                    fingerprint=source.fingerprint,
+                    columns=source.columns,
+                    numeric_text_columns=source.numeric_text_columns,
+                )
+            )
+    return iter(matches.items())
+
+
+def _changed(name: str) -> PairsiftError:
+    return PairsiftError(
+        f"{name} has changed since it was first read. Restore it and put new rows in a file of another name, "
+        "or use a new output folder."
+    )
+
+
+def _new_photos(folder: OutputFolder, record: InputRecord, source: Source) -> Iterator[pa.Table]:
+    names = ["url", "mark", "caption"]
+    now = pa.concat_tables(source.tables())
+    before = pa.concat_tables(pq.read_table(folder.plan_path(shard), columns=names) for shard in record.shards())
+    both = now.select(names).join(before, "url", join_type="inner", right_suffix="_before")
+    for name in names[1:]:
+        differs = pc.not_equal(both[name].fill_null(""), both[f"{name}_before"].fill_null(""))
+        if edited := both.filter(differs)["url"].to_pylist():
+            raise _changed(f"{source.location / min(edited)}" + (" (its caption)" if name == "caption" else ""))
+    yield now.filter(pc.invert(pc.is_in(now["url"], before["url"].combine_chunks())))
+
+
+def _cut(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    rest = None
+    for table in tables:
+        if rest is not None and len(rest):
+            schema = widen(rest.schema, table.schema)  # JSON can bring new columns and types at any row
+            table = pa.concat_tables([conform(rest, schema, safe=False), conform(table, schema, safe=False)])
+        whole = len(table) - len(table) % size
+        yield from (table.slice(start, size) for start in range(0, whole, size))
+        rest = table.slice(whole)
+    if rest is not None and len(rest):
+        yield rest
+
+
+def _as_planned(shard: pa.Table, first_row: int, known: pa.Schema, source: Source) -> pa.Table:
+    shard = shard.append_column("input_row", pa.array(np.arange(first_row, first_row + len(shard))))
+    own = [field for field in shard.schema if field.name.startswith(SOURCE_PREFIX)]
+    try:
+        # Files already written cannot change, so a column keeps the type that it was first given.
+        return conform(shard, pa.schema([*PLAN, *(known.field(f.name) if f.name in known.names else f for f in own)]))
+    except pa.ArrowException as error:
+        raise PairsiftError(
+            f"A column of {source.path} does not fit the type that earlier inputs gave it ({first_line(error)}). "
+            "Rename that column, or use a new output folder."
+        ) from None
+
+
+def _write(shard: pa.Table, path: Path) -> None:
+    path.parent.mkdir(exist_ok=True)
+    pq.write_table(shard, path, use_dictionary=False, write_statistics=False)
+    flush(path)
+
+
+def _wait(written: Future[None] | None) -> None:
+    if written is None:
+        return
+    try:
+        written.result()
+    except OSError as error:  # not a fault of the input that is being read
+        raise PairsiftError(f"Cannot write the plan: {first_line(error)}. Free some space and run again.") from None
+
+
+def _repeats_path(folder: OutputFolder, shard: int) -> Path:
+    path = folder.plan_path(shard)
+    return path.parent / "repeats" / path.name
+
+
+def _find_repeats(folder: OutputFolder, manifest: Manifest, first_new: int) -> None:
+    for shard in range(first_new, manifest.shards):
+        _repeats_path(folder, shard).unlink(missing_ok=True)
+    if manifest.settings["repeats"] == "keep":
+        return
+    scratch, size = folder.staging / "repeats", manifest.settings["shard_size"]
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(parents=True)
+    paths = map(folder.plan_path, range(manifest.shards))
+    with connect(scratch) as connection:
+        connection.execute(
+            f"""
+            CREATE TEMP TABLE keys AS
+            SELECT md5_number({REPEAT_TEXT[manifest.settings["repeats"]]}) AS key,
+                file_index::BIGINT * {size} + file_row_number AS place
+            FROM read_parquet($1, hive_partitioning = false) WHERE reason IS NULL AND url IS NOT NULL
+            """,
+            [literal_paths(paths)],
+        )
+        repeats = connection.execute(f"""
+            SELECT place // {size} AS shard, place % {size} AS position
+            FROM keys JOIN (SELECT key, min(place) AS first FROM keys GROUP BY key HAVING count(*) > 1) USING (key)
+            WHERE place > first AND shard >= {first_new} ORDER BY place
+        """)
+        rows = chain.from_iterable(iter(lambda: repeats.fetchmany(100_000), []))
+        for shard, group in groupby(rows, key=lambda row: row[0]):
+            _write(pa.table({"position": [row[1] for row in group]}), _repeats_path(folder, shard))
+    shutil.rmtree(scratch)

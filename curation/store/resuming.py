@@ -1,0 +1,29 @@
+"""Whether a run may continue in a folder that an earlier run began."""
+
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.manifest import Manifest
+from pairsift.schemas.options import flag
+
+
+def continued(stored: Manifest | None, wanted: Manifest) -> Manifest:
+    """The manifest to go on with. A change to a setting that decides what rows mean is refused."""
+    if stored is None or not stored.inputs:
+        return wanted
+    changes = [
+        f"{flag(name)} was {stored.settings.get(name)} and is now {value}"
+        for name, value in wanted.settings.items()
+        if stored.settings.get(name) != value
+    ]
+    if stored.model and wanted.model:
+        meaning = {"weights_sha256", "config", "preprocessing"}
+        if stored.model.model_dump(include=meaning) != wanted.model.model_dump(include=meaning):
+            before, now = (
+                f"{model.name} (weights {model.weights_sha256[:8]})" for model in (stored.model, wanted.model)
+            )
+            changes.append(f"--model was {before} and is now {now}")
+    if changes:
+        raise PairsiftError(
+            f"Cannot continue in this folder: {'; '.join(changes)}. "
+            "Repeat the first run's settings, or use a new folder."
+        )
+    return stored.model_copy(update={"threshold": wanted.threshold})

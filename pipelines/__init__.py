@@ -1,0 +1,1 @@
+"""One thin Beam pipeline per job: plan shards, map a curation function, commit."""

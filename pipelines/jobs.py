@@ -1,0 +1,103 @@
+"""`curate` and `download`: every check that can be made before any work, and then the work."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from pairsift.curation.encoders.checkpoints import find_checkpoint
+from pairsift.curation.fetch.guards import read_domains
+from pairsift.curation.filters.rows import Condition
+from pairsift.curation.images.copies import Copier
+from pairsift.curation.sources.columns import NO_COLUMN, source_name
+from pairsift.curation.sources.discovery import open_sources, reading
+from pairsift.curation.sources.source import Source
+from pairsift.curation.store.dataset_layout import DatasetLayout
+from pairsift.curation.store.download_layout import DownloadLayout
+from pairsift.curation.store.folder import OutputFolder
+from pairsift.pipelines.collect import Collection
+from pairsift.pipelines.progress import Progress
+from pairsift.runners.placement import place
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.manifest import Manifest
+from pairsift.schemas.options import (
+    DEFAULT_MODEL,
+    DEFAULT_THRESHOLD,
+    RECIPES,
+    CollectOptions,
+    CurateOptions,
+    DownloadOptions,
+    flag,
+)
+from pairsift.schemas.summary import Summary
+
+# Cores that one Python process keeps busy: the model releases the interpreter's lock for long stretches.
+_CORES_FOR_A_CPU_MODEL, _CORES_FOR_IMAGES = 16, 4
+
+
+def curate(inputs: Sequence[str | Path], output: Path, options: CurateOptions, progress: Progress) -> Summary:
+    started = time.monotonic()
+    folder = OutputFolder(output, output)
+    sources = _checked_sources(inputs, options, need_caption=True)
+    stored = folder.read_manifest()
+    stored = stored if stored and stored.inputs else None
+    progress.stage("Loading the model")
+    checkpoint = find_checkpoint(options.model or DEFAULT_MODEL, stored.model if stored else None)
+    threshold = _threshold(options, sources, stored, checkpoint.record.name)
+    wanted = Manifest(kind="dataset", model=checkpoint.record, threshold=threshold, settings=options.identity())
+
+    from pairsift.curation.encoders.encoder import load_encoder
+
+    on_gpu = load_encoder(checkpoint, options.device, options.precision).device.type == "cuda"
+    cores = _CORES_FOR_IMAGES if on_gpu else _CORES_FOR_A_CPU_MODEL
+    collection = Collection(folder, DatasetLayout(options.encode_format), options, checkpoint, cores, progress)
+    return Summary.of(output, *collection.run(sources, wanted), threshold, time.monotonic() - started)
+
+
+def download(inputs: Sequence[str | Path], output: Path, options: DownloadOptions, progress: Progress) -> Summary:
+    started = time.monotonic()
+    # img2dataset takes every JSON file at the top of its folder for a shard's marker.
+    folder = OutputFolder(output, output / ".pairsift")
+    sources = _checked_sources(inputs, options, need_caption=False)
+    layout = DownloadLayout(options.output_format, options.encode_format, tuple(options.save_additional_columns))
+    if layout.additional_columns:
+        layout.check_columns([name for source in sources for name in _first_rows(source).column_names])
+    wanted = Manifest(kind="download", settings=options.identity())
+    collection = Collection(folder, layout, options, None, _CORES_FOR_IMAGES, progress)
+    return Summary.of(output, *collection.run(sources, wanted), None, time.monotonic() - started)
+
+
+def _checked_sources(inputs: Sequence[str | Path], options: CollectOptions, need_caption: bool) -> list[Source]:
+    sources = open_sources(inputs, options, need_caption)
+    read_domains(options.block_domains)
+    place(options, 1, 1)
+    if options.encode_format == "png":
+        Copier(options)
+    named = {name: getattr(options, name) for name in ("bbox_col", "hash_col") if name in options.model_fields_set}
+    for source in sources if options.where or named else ():
+        rows = _first_rows(source)
+        if options.where:
+            Condition(options.where, source.numeric_text_columns, source.columns).objections(rows)
+        for name, column in named.items():
+            if column != NO_COLUMN and source_name(column) not in rows.column_names:
+                raise PairsiftError(f"{source.path} has no column {column!r}. Check {flag(name)}.")
+    return sources
+
+
+def _first_rows(source: Source) -> pa.Table:
+    with reading(source.path):
+        return next(source.tables())[:1000]
+
+
+def _threshold(options: CurateOptions, sources: Sequence[Source], stored: Manifest | None, model: str) -> float | None:
+    if "threshold" in options.model_fields_set:
+        return options.threshold
+    if stored:  # leaving the flag out of a second run must not drop rows
+        return stored.threshold
+    if all(source.is_photo_folder or not source.has_captions for source in sources):
+        return None
+    threshold: float | None = RECIPES[options.recipe]["threshold"] if options.recipe else DEFAULT_THRESHOLD
+    if threshold is not None and model != DEFAULT_MODEL:
+        raise PairsiftError(f"A threshold belongs to one model. Give --threshold for {model}, or --threshold none.")
+    return threshold

@@ -1,0 +1,1 @@
+"""Where Beam pipelines run. Knows nothing of images."""

@@ -1,0 +1,51 @@
+"""Running a pipeline in this process or on a local Dask cluster."""
+
+import pickle
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from pairsift.runners.placement import Placement
+from pairsift.runners.quiet_beam import FnApiRunner, PipelineOptions, beam, quietly
+from pairsift.schemas.errors import PairsiftError
+
+
+def run_pipeline(transform: Any, placement: Placement, overlap: int) -> None:
+    """Run one straight pipeline to its end. Errors come back as they were raised, not as Beam wraps them."""
+    if placement.on_dask:
+        _run_in_dask_driver(transform, placement.workers, overlap)
+    else:
+        run_with(FnApiRunner(), transform, [])
+
+
+def run_with(runner: Any, transform: Any, flags: Sequence[str]) -> None:
+    try:
+        with quietly(), beam.Pipeline(runner, PipelineOptions(flags)) as pipeline:
+            pipeline | transform
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause is not None:
+            if isinstance(cause, KeyboardInterrupt):
+                raise KeyboardInterrupt from None
+            if isinstance(cause, PairsiftError):
+                raise type(cause)(str(cause).partition(" [while running")[0]) from None
+            cause = cause.__cause__ or cause.__context__
+        raise
+
+
+def _run_in_dask_driver(transform: Any, workers: int, overlap: int) -> None:
+    """In a process of its own, Dask needs no `__main__` guard in the user's script and no idle event loop."""
+    command = [sys.executable, "-P", "-m", "pairsift.runners.dask_driver"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as driver:
+        assert driver.stdin and driver.stdout
+        try:
+            pickle.dump((transform, workers, overlap), driver.stdin)
+            driver.stdin.flush()
+            problem = pickle.load(driver.stdout)
+        except (EOFError, BrokenPipeError):
+            problem = PairsiftError("The Dask cluster ended unexpectedly. Run the same command again to resume.")
+        finally:
+            driver.stdin.close()  # which tells the driver to stop
+    if problem:
+        raise problem

@@ -1,0 +1,1 @@
+"""What is stored: Arrow schemas, the manifest, reasons and settings."""

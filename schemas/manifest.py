@@ -1,0 +1,74 @@
+"""The JSON records of an output folder."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, field_validator
+
+FORMAT_VERSION = 1
+KEPT = "kept"
+
+# Where an input's image bytes are.
+InputKind = Literal["urls", "files", "tar", "parquet"]
+
+
+class ModelRecord(BaseModel):
+    name: str
+    revision: str | None
+    weights_sha256: str
+    config: dict[str, Any]
+    preprocessing: dict[str, Any]
+
+
+class InputRecord(BaseModel):
+    name: str
+    kind: InputKind
+    fingerprint: str
+    columns: dict[str, str | None]
+    numeric_text_columns: list[str] = []
+    rows: int = 0
+    # Half-open ranges of shard numbers. A folder that has grown has several.
+    shard_ranges: list[tuple[int, int]] = []
+
+    def shards(self) -> Iterator[int]:
+        for start, stop in self.shard_ranges:
+            yield from range(start, stop)
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    kind: Literal["dataset", "download"]
+    model: ModelRecord | None = None
+    threshold: float | None = None
+    settings: dict[str, Any]
+    inputs: list[InputRecord] = []
+    shards: int = 0
+    # The `source_` columns of all inputs: an Arrow IPC schema in base64.
+    source_schema: str = ""
+
+
+class StoredFile(BaseModel):
+    bytes: int
+    sha256: str
+
+
+class Commit(BaseModel):
+    shard: int
+    generation: int
+    attempt: str = Field(pattern=r"^[\w-]+$")
+    # Paths from the output folder, in the order in which they are published.
+    files: dict[str, StoredFile]
+    counts: dict[str, int]
+    threshold: float | None
+    # Whether every score in the shard was computed in float32.
+    exact: bool
+    seconds: dict[str, float]
+
+    @field_validator("files")
+    @classmethod
+    def _stay_in_folder(cls, files: dict[str, StoredFile]) -> dict[str, StoredFile]:
+        # Datasets are passed around, and publishing moves and deletes the files named here.
+        if any(name.startswith("/") or ".." in PurePosixPath(name).parts for name in files):
+            raise ValueError("a file lies outside the folder")
+        return files

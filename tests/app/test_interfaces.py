@@ -1,0 +1,93 @@
+import json
+import subprocess
+import sys
+
+import nbclient
+import nbformat
+import pytest
+
+from pairsift.cli import main
+from tests.support.data import CAT, downloaded_rows, photo, small_jpeg, write_list
+
+
+def run(capsys, *arguments):
+    with pytest.raises(SystemExit) as end:
+        main([str(argument) for argument in arguments])
+    return end.value.code, capsys.readouterr().out
+
+
+def test_the_demo_shows_each_outcome_and_runs_twice(tmp_path, capsys):
+    code, text = run(capsys, "demo", "-o", tmp_path)
+    assert code == 0 and "Try next" in text and "chelsea.png" in text
+    summary = json.loads(run(capsys, "demo", "-o", tmp_path, "--json")[1])
+    assert (summary["kept"], summary["processed"]) == (6, 0)
+    assert summary["rejects"] == {"low_similarity": 3, "repeat": 1, "not_found": 1, "not_an_image": 1}
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys; from pairsift.cli import main\ntry: main(['--help'])\nfinally: print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "curate" in loaded and not {"torch", "pyarrow", "apache_beam", "pydantic"} & set(loaded)
+
+
+def test_a_run_loads_no_telemetry(web, tmp_path):
+    write_list(tmp_path / "list.csv", [(web.serve("/a", photo()), CAT)])
+    code = "import sys, pairsift; pairsift.curate('list.csv', 'out', allow_private_hosts=True); print(*sys.modules)"
+    result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "torch" in result.stdout.split() and not {"wandb", "sentry_sdk"} & set(result.stdout.split())
+    assert result.stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["curate", "missing.csv"], "missing.csv does not exist"),
+        (["curate", "list.csv", "--caption-col", "alt"], "no column 'alt'"),
+        (["curate", "list.csv", "--threshold", "28"], "--threshold 28"),
+        (["curate", "list.csv", "--shard-size", "many"], "--shard-size many"),
+        (["curate", "list.csv", "--model", "ViT-Q/x"], "is not available"),
+        (["curate", "list.csv", "--device", "cuda:99"], "no device cuda:99"),
+        (["curate", "list.csv", "--block-domains", "none.txt"], "Cannot read the blocklist"),
+        (["download", "list.csv", "--bbox_col", "faces"], "no column 'faces'"),
+        (["download", "list.csv", "--enable_wandb", "True"], "Leave out --enable_wandb"),
+        (["download", "list.csv", "--colour", "red"], "no option --colour"),
+        (["download", "list.csv", "--encode-format", "png"], "--encode-quality"),
+    ],
+)
+def test_mistakes_get_one_line_before_any_work(tmp_path, capsys, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    write_list(tmp_path / "list.csv", [("http://127.0.0.1/a.jpg", "a cat")])
+    code, text = run(capsys, *arguments, "-o", "out", "--json")
+    assert message in code and "\n" not in code and message in json.loads(text)["error"]
+    assert not (tmp_path / "out").exists()
+
+
+def test_img2datasets_own_command_line(web, tmp_path, capsys):
+    pairs = [(web.serve("/a", small_jpeg()), "a cat", "x")]
+    path = write_list(tmp_path / "list.csv", pairs, ("URL", "TEXT", "NSFW"))
+    flags = """--input_format csv --url_col URL --caption_col=TEXT --processes_count 16 --thread_count=128
+    --image_size 45 --resize_only_if_bigger=True --resize_mode=keep_ratio --skip_reencode --enable_wandb False
+    --save_additional_columns ["NSFW"] --number_sample_per_shard 100 --retries 1 --allow-private-hosts"""
+    assert run(capsys, "download", "--url_list", path, f"--output_folder={tmp_path / 'out'}", *flags.split())[0] == 0
+    (row,) = downloaded_rows(tmp_path / "out")
+    assert (row["key"], row["NSFW"], row["width"], row["height"]) == ("0000000", "x", 60, 45)
+    assert (tmp_path / "out/00000/0000000.txt").read_text() == "a cat"
+
+
+def test_a_run_in_which_every_download_fails_is_not_a_success(web, tmp_path, capsys):
+    path = write_list(tmp_path / "list.csv", [(web.url("/a"), "a cat")])
+    web.stop()
+    code, text = run(capsys, "download", path, "-o", tmp_path / "out", "--allow-private-hosts", "--retries", 0)
+    assert "every download failed (connection_failed)" in code and "--retry-failed" in text
+
+
+def test_in_a_real_notebook(web, tmp_path):
+    write_list(tmp_path / "list.csv", [(web.serve("/a", photo()), CAT)])
+    cell = """import pairsift
+first = pairsift.curate("list.csv", "one", allow_private_hosts=True)
+second = pairsift.download("list.csv", "two", allow_private_hosts=True, runner="dask")
+first.kept + second.kept"""
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell)])
+    nbclient.execute(notebook, cwd=str(tmp_path), timeout=300)
+    assert notebook.cells[0].outputs[-1]["data"]["text/plain"] == "2"
+    assert not [output for output in notebook.cells[0].outputs if output.get("name") == "stderr"]

@@ -1,0 +1,55 @@
+import os
+import socket
+
+import pytest
+from hypothesis import settings
+
+import pairsift
+from tests.support.data import downloaded_rows, write_list
+from tests.support.web import Web
+
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def web(monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.setenv(name, ",".join(f"127.0.0.{host}" for host in range(1, 31)))
+    server = Web(hosts=30)
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def names(monkeypatch):
+    """A resolver for `.test` names, which never reach a real one. Each maps to a list of answers, in turn."""
+    answers, real = {}, socket.getaddrinfo
+
+    def look_up(host, *arguments, **options):
+        if str(host).endswith(".test"):
+            look_up.asked.append(host)
+            left = answers.get(host, [socket.EAI_NONAME])
+            host = left.pop(0) if len(left) > 1 else left[0]
+            if isinstance(host, int):
+                raise socket.gaierror(host, "no answer")
+        return real(host, *arguments, **options)
+
+    look_up.answers, look_up.asked = answers, []
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    return look_up
+
+
+@pytest.fixture
+def fetch(tmp_path):
+    """Download URLs through the whole product, and return their rows in order."""
+
+    def run(urls, **options):
+        path = write_list(tmp_path / "list.csv", [(url, f"caption {n}") for n, url in enumerate(urls)])
+        run.summary = pairsift.download(path, tmp_path / "out", **{"allow_private_hosts": True} | options)
+        rows = downloaded_rows(tmp_path / "out")
+        assert len(rows) == len(urls) == run.summary.rows
+        return rows
+
+    return run

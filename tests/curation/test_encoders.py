@@ -1,0 +1,127 @@
+"""The encoder against open_clip itself in float32, with real weights and real photos."""
+
+import json
+
+import numpy as np
+import open_clip
+import pyarrow.parquet as pq
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from pairsift import PairsiftError
+from pairsift.curation.encoders.checkpoints import find_checkpoint
+from pairsift.curation.encoders.encoder import Encoder, load_encoder
+from pairsift.curation.encoders.fast import is_standard
+from pairsift.schemas.options import DEFAULT_MODEL
+from tests.support.data import CAPTIONS, SHARED, photo, pixels
+
+IMAGES = [pixels(photo(name)).convert("RGB") for name in CAPTIONS]
+TEXTS = [*CAPTIONS.values(), "", "Ünïcödé &amp; 猫 🐈", "many words " * 900, "a <end_of_text> b", " " * 5000 + "cat"]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+
+
+def by_open_clip(name, images, texts, pretrained=None):
+    model, transform = open_clip.create_model_from_pretrained(name, pretrained)
+    with torch.inference_mode():
+        image_vectors = model.eval().encode_image(torch.stack([transform(image) for image in images]), normalize=True)
+        return image_vectors.numpy(), model.encode_text(open_clip.get_tokenizer(name)(texts), normalize=True).numpy()
+
+
+def by_us(encoder, images, texts, exact=False):
+    return encoder.embed_images([encoder.prepare(image) for image in images], exact), encoder.embed_texts(texts, exact)
+
+
+def assert_identical(ours, reference):
+    for vectors, expected in zip(ours, reference, strict=True):
+        np.testing.assert_allclose(vectors, expected, atol=2e-5)
+
+
+def assert_within_tolerance(ours, reference):
+    errors = np.abs(ours[0] @ ours[1].T - reference[0] @ reference[1].T)
+    assert errors.mean() <= 0.001 and errors.max() <= 0.005
+    assert all((vectors * expected).sum(1).min() >= 0.99 for vectors, expected in zip(ours, reference, strict=True))
+
+
+@pytest.fixture(scope="module")
+def clip():
+    return find_checkpoint(DEFAULT_MODEL)
+
+
+@pytest.fixture(scope="module")
+def reference(clip):
+    return by_open_clip(clip.open_clip_name, IMAGES, TEXTS)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_float32_is_open_clip(clip, reference, device):
+    assert is_standard(clip)
+    assert_identical(by_us(load_encoder(clip, device, "fp32"), IMAGES, TEXTS), reference)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_half_precision_is_within_tolerance_and_can_be_exact(clip, reference, device):
+    encoder = Encoder(clip, device, "bf16" if device == "cpu" else "auto")
+    assert_within_tolerance(by_us(encoder, IMAGES, TEXTS), reference)
+    assert_identical(by_us(encoder, IMAGES, TEXTS, exact=True), reference)
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs the COCO sample")
+def test_the_default_precision_on_coco(clip):
+    rows = pq.read_table(SHARED / "coco/pairs.parquet").to_pylist()[:120:5]
+    images = [pixels((SHARED / "coco" / row["path"]).read_bytes()).convert("RGB") for row in rows]
+    texts = [row["caption"] for row in rows]
+    reference = by_open_clip(clip.open_clip_name, images, texts)
+    assert_within_tolerance(by_us(load_encoder(clip, "auto", "auto"), images, texts), reference)
+
+
+def test_resizing_is_the_models_own_at_any_shape(clip):
+    encoder, transform = load_encoder(clip, "cpu", "fp32"), open_clip.image_transform(224, False, (0,) * 3, (1,) * 3)
+    for size in [
+        (224, 224),
+        (225, 224),
+        (224, 227),
+        (1, 1),
+        (2, 190),
+        *np.random.default_rng(0).integers(20, 900, (40, 2)),
+    ]:
+        image = IMAGES[0].resize(tuple(size))
+        assert torch.equal(encoder.prepare(image), (transform(image) * 255).round().byte().permute(1, 2, 0))
+
+
+def test_siglip_takes_the_plain_path():
+    siglip = find_checkpoint("hf-hub:timm/ViT-B-16-SigLIP")
+    images, texts = IMAGES[:3], TEXTS[:3]
+    ours = by_us(Encoder(siglip, precision="fp32"), images, texts)
+    assert not is_standard(siglip)
+    assert_identical(ours, by_open_clip(siglip.open_clip_name, images, texts))
+    assert (ours[0] @ ours[1].T).argmax(1).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("vision", "fast"), [({}, True), ({"pool_type": "avg"}, False)])
+def test_a_local_model_with_other_sizes_and_gelu(tmp_path, vision, fast):
+    config = {
+        "embed_dim": 32,
+        "vision_cfg": {"image_size": 56, "layers": 2, "width": 96, "head_width": 32, "patch_size": 14} | vision,
+        "text_cfg": {"context_length": 20, "width": 64, "heads": 2, "layers": 2},
+    }
+    torch.manual_seed(0)
+    save_file(open_clip.CLIP(**config).state_dict(), tmp_path / "open_clip_model.safetensors")
+    (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    checkpoint = find_checkpoint(str(tmp_path))
+    assert is_standard(checkpoint) == fast and str(tmp_path) not in checkpoint.record.model_dump_json()
+    assert_identical(
+        by_us(Encoder(checkpoint, "cpu", "fp32"), IMAGES, TEXTS), by_open_clip(f"local-dir:{tmp_path}", IMAGES, TEXTS)
+    )
+
+
+def test_openai_weights_get_quick_gelu_under_any_name(clip, reference):
+    assert find_checkpoint("ViT-B-32/openai") == clip
+    from_file = find_checkpoint(f"ViT-B-32/{clip.weights}")
+    assert_identical(by_us(Encoder(from_file, "cpu", "fp32"), IMAGES, TEXTS), reference)
+
+
+@pytest.mark.parametrize("name", ["ViT-Q-99/openai", "ViT-B-32", "ViT-B-32/no-such-tag", "local-dir:nowhere"])
+def test_an_unavailable_model_is_one_line(name):
+    with pytest.raises(PairsiftError, match=r"^The model .* is not available .*--model[^\n]*$"):
+        find_checkpoint(name)

@@ -1,0 +1,69 @@
+"""Rules about addresses and opt-outs, as pure functions."""
+
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pairsift.curation.fetch.guards import is_public, parse_url
+from pairsift.curation.fetch.hosts import retry_after
+from pairsift.curation.fetch.opt_outs import header_refusal
+from pairsift.schemas.reasons import Rejected
+
+NOT_PUBLIC = """127.0.0.1 10.1.2.3 172.16.0.1 192.168.1.1 169.254.169.254 100.100.100.200 0.0.0.0 224.0.0.1
+255.255.255.255 ::1 :: fe80::1%eth0 fd00:ec2::254 ff0e::1 fec0::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1
+2002:a00:1:: 0177.0.0.1 127.1""".split()  # noqa: SIM905
+
+
+@pytest.mark.parametrize("address", NOT_PUBLIC)
+def test_addresses_that_are_not_public(address):
+    assert not is_public(address)
+
+
+@pytest.mark.parametrize(
+    "address", ["93.184.216.34", "2606:2800:220:1::1", "::ffff:93.184.216.34", "64:ff9b::5db8:d822"]
+)
+def test_public_addresses(address):
+    assert is_public(address)
+
+
+@pytest.mark.parametrize(
+    ("header", "rule"),
+    [
+        ("none", "none"),
+        ("NoAI", "noai"),
+        ("noindex, max-image-preview:none", "noindex"),
+        ("max-image-preview:none", None),
+        ("noai, unavailable_after: 25 Jun 2030 15:00:00 PST", "noai"),
+        ("unavailable_after: Wed, 25 Jun 2030 15:00:00 GMT, noimageai", "noimageai"),
+        ("googlebot: noindex, noai", None),
+        ("googlebot: max-image-preview:none, noindex", None),
+        ("googlebot: nofollow, pairsift: noimageindex", "noimageindex"),
+        ("pairsift: max-image-preview:none", None),
+        ("noindex max-snippet:0", "noindex"),
+        ("nofollow; noai", "noai"),
+        ("all, nofollow", None),
+    ],
+)
+def test_x_robots_tag(header, rule):
+    assert header_refusal([header], {"pairsift"}) == rule
+
+
+@given(st.text())
+def test_a_leading_refusal_counts_whatever_follows(rest):
+    assert header_refusal([f"noai, {rest}"], {"pairsift"}) == "noai"
+    assert header_refusal([rest, "none"], {"pairsift"})
+
+
+@given(st.text())
+def test_any_retry_after_is_a_number_or_nothing(header):
+    assert isinstance(retry_after(header), float | None)
+
+
+@given(st.sampled_from(["", "http://", "https://a.test/", "http://a.test"]), st.text())
+def test_any_text_is_a_clean_http_url_or_rejected(start, rest):
+    with suppress(Rejected):
+        url = parse_url(start + rest)
+        assert url.origin().scheme in ("http", "https")
+        assert url.raw_path_qs.isascii() and not set(url.raw_path_qs) & set(" \r\n\0")

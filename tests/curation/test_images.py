@@ -1,0 +1,118 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from pairsift.curation.images.decoding import Picture, is_flat
+from pairsift.curation.images.faces import blur_boxes, parse_boxes
+from pairsift.schemas.reasons import Rejected
+from tests.support.data import CAPTIONS, encoded, photo, pixels, unavailable_card
+
+CAT = pixels(photo()).convert("RGB")
+
+
+def shown(data):
+    with Picture(data, 120_000_000).pixels() as image:
+        assert image.mode == "RGB"
+        return image
+
+
+def difference(first, second):
+    return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean()
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind"),
+    [("RGB", "JPEG"), ("CMYK", "JPEG"), ("P", "PNG"), ("P", "GIF"), ("RGB", "WEBP"), ("RGB", "AVIF"), ("RGB", "BMP")],
+)
+def test_formats_and_modes(mode, kind):
+    assert difference(shown(encoded(CAT.quantize() if mode == "P" else CAT.convert(mode), kind)), CAT) < 5
+
+
+def test_sixteen_bits_are_scaled():
+    grey = CAT.convert("L")
+    deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
+    assert difference(shown(encoded(deep, "PNG")), grey.convert("RGB")) == 0
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_transparency_is_on_white(mode):
+    clear = Image.new(mode, (8, 8))
+    assert shown(encoded(clear, "PNG", **({"transparency": 0} if mode == "P" else {}))).getpixel((0, 0)) == (255,) * 3
+
+
+def test_an_animation_shows_its_first_frame():
+    red, blue = (Image.new("RGB", (8, 8), colour) for colour in ("red", "blue"))
+    assert shown(encoded(red, "GIF", save_all=True, append_images=[blue])).getpixel((0, 0)) == (255, 0, 0)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation(orientation, kind):
+    from PIL import ImageOps
+
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = encoded(CAT, kind, exif=exif)
+    picture, expected = Picture(data, 10**6), ImageOps.exif_transpose(pixels(data))
+    with picture.pixels() as image:
+        assert difference(image, expected) == 0
+    with picture.pixels(scale=0.1):
+        assert picture.upright_size == expected.size == (CAT.size[::-1] if orientation > 4 else CAT.size)
+
+
+def claiming(width, height):
+    data = encoded(Image.new("1", (8, 8)), "PNG")
+    header = b"IHDR" + struct.pack(">II", width, height) + data[24:29]
+    return data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (claiming(60_000, 60_000), "too_many_pixels"),
+        (claiming(11_000, 11_000), "too_many_pixels"),
+        (encoded(Image.new("RGB", (200, 1))), "extreme_aspect"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not_an_image"),
+    ],
+    ids=["gigapixels", "just-over", "strip", "postscript"],
+)
+def test_refused_from_the_header(data, reason):
+    with pytest.raises(Rejected) as refusal:
+        Picture(data, 120_000_000)
+    assert refusal.value.reason == reason
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "GIF", "WEBP", "AVIF", "BMP"])
+def test_damage_gives_an_image_or_a_reason(kind):
+    random, whole, refused = np.random.default_rng(0), encoded(CAT.resize((40, 30)), kind), 0
+    for _ in range(100):
+        data = np.frombuffer(whole, np.uint8).copy()
+        data[random.integers(min(300, len(data)), size=3)] = random.integers(256, size=3)
+        try:
+            shown(data.tobytes())
+        except Rejected:
+            refused += 1
+    assert refused
+
+
+def test_cards_are_flat_and_photos_are_not():
+    assert is_flat(shown(unavailable_card()))
+    assert not any(is_flat(shown(photo(name))) for name in CAPTIONS)
+
+
+def test_boxes_are_blurred_whichever_way_up_they_were_measured():
+    noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(200, 200, 3), dtype=np.uint8))
+    blurred = np.asarray(blur_boxes(noise, ((0, 0, 0.3, 0.3),), Image.Transpose.ROTATE_270))
+    assert blurred[:60, :60].std() < 10 and blurred[:60, -60:].std() < 10
+    assert (blurred[100:] == np.asarray(noise)[100:]).all()
+
+
+@pytest.mark.parametrize("cell", ["faces", "[[1, 2]]", [[10, 10, 90, 90]], [[0, 0, float("nan"), 1]]])
+def test_unreadable_boxes_do_not_pass_as_no_faces(cell):
+    with pytest.raises(Rejected):
+        parse_boxes(cell)

@@ -1,0 +1,22 @@
+"""The stored format and the options are closed sets, so the manual must name every member."""
+
+from pathlib import Path
+
+from pairsift.schemas import tables
+from pairsift.schemas.options import CurateOptions, DownloadOptions, flag
+from pairsift.schemas.reasons import Reason
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_every_reason_and_column_is_documented():
+    text = (DOCS / "format.md").read_text()
+    schemas = (tables.PLAN, tables.ROW, tables.PAIR_RESULTS, tables.REJECT_RESULTS)
+    assert [
+        name for name in (*Reason, *(name for schema in schemas for name in schema.names)) if f"`{name}`" not in text
+    ] == []
+
+
+def test_every_option_is_documented():
+    text = "".join(page.read_text() for page in DOCS.glob("*.md"))
+    assert [name for name in CurateOptions.model_fields | DownloadOptions.model_fields if flag(name) not in text] == []

@@ -1,0 +1,93 @@
+"""Small inputs made from real photos, and readers for what a run wrote."""
+
+import csv
+import io
+import json
+import time
+from functools import cache
+from pathlib import Path
+
+import duckdb
+import pyarrow.parquet as pq
+from PIL import Image, ImageDraw
+
+from pairsift.sample import PAIRS, photo_folder
+
+CAPTIONS = dict(PAIRS[:6])
+CAT, COFFEE = CAPTIONS["chelsea.png"], CAPTIONS["coffee.png"]
+SHARED = Path(__file__).parents[3] / "shared" / "data"
+
+
+@cache
+def photo(name="chelsea.png"):
+    return (photo_folder() / name).read_bytes()
+
+
+def pixels(data):
+    return Image.open(io.BytesIO(data))
+
+
+def encoded(image, kind="JPEG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+@cache
+def small_jpeg(number=0):
+    """A crop of a real photo, different for each number."""
+    left, top = number % 100, number // 100
+    return encoded(pixels(photo()).crop((left, top, left + 120, top + 90)))
+
+
+def unavailable_card():
+    card = Image.new("RGB", (200, 150), "#dddddd")
+    ImageDraw.Draw(card).text((40, 70), "Image unavailable", fill="#555555")
+    return encoded(card, "PNG")
+
+
+def write_list(path, rows, header=("url", "caption")):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def table(folder, part):
+    """As a user reads it: a plain DuckDB query."""
+    query = f"SELECT * FROM read_parquet('{folder}/{part}/*.parquet') ORDER BY key"
+    return duckdb.connect().sql(query).to_arrow_table().to_pylist()
+
+
+def dataset_rows(folder):
+    """Every row in input order, after checking that each is there exactly once."""
+    rows = sorted(table(folder, "pairs") + table(folder, "rejects"), key=lambda row: row["key"])
+    _check_accounting(rows, folder)
+    return rows
+
+
+def downloaded_rows(folder):
+    rows = [row for path in folder.glob("*.parquet") for row in pq.read_table(path).to_pylist()]
+    _check_accounting(rows, folder / ".pairsift")
+    return sorted(rows, key=lambda row: row["key"])
+
+
+def _check_accounting(rows, state):
+    rows_in = sum(record["rows"] for record in json.loads((state / "manifest.json").read_text())["inputs"])
+    assert len(rows) == len({row["key"] for row in rows}) == rows_in
+
+
+def outcomes(rows):
+    return [row.get("reason") or "kept" for row in rows]
+
+
+def stored_image(folder, row):
+    with (folder / row["image_tar"]).open("rb") as file:
+        file.seek(row["image_offset"])
+        return file.read(row["image_length"])
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)

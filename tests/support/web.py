@@ -1,0 +1,115 @@
+"""A real HTTP server on loopback addresses, which misbehaves as a test tells it to."""
+
+import asyncio
+import threading
+import time
+from collections import Counter, namedtuple
+
+from aiohttp import web
+
+Seen = namedtuple("Seen", "host path headers time")
+
+
+class Web:
+    """`routes` maps a path to bytes or to a handler. Host n is 127.0.0.n."""
+
+    def __init__(self, hosts=4, tls=None):
+        self.routes, self.seen = {}, []
+        self.active, self.most_active = Counter(), Counter()
+        self._hosts, self._tls, self.port = hosts, tls, 0
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._runner = None
+        self.start()
+
+    def url(self, path, host=1):
+        return f"{'https' if self._tls else 'http'}://127.0.0.{host}:{self.port}{path}"
+
+    def serve(self, path, content, host=1):
+        self.routes[path.partition("?")[0]] = content
+        return self.url(path, host)
+
+    def requests(self, path):
+        return [seen for seen in self.seen if seen.path == path]
+
+    def image_requests(self):
+        return [seen.path for seen in self.seen if seen.path != "/robots.txt"]
+
+    def start(self):
+        asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+
+    def stop(self):
+        if self._runner:
+            runner, self._runner = self._runner, None
+            asyncio.run_coroutine_threadsafe(runner.cleanup(), self._loop).result()
+
+    async def _start(self):
+        server = web.Server(self._handle, handler_cancellation=True)
+        self._runner = web.ServerRunner(server, shutdown_timeout=0.01)
+        await self._runner.setup()
+        for host in range(1, self._hosts + 1):
+            await web.TCPSite(self._runner, f"127.0.0.{host}", self.port, ssl_context=self._tls).start()
+            self.port = self._runner.addresses[0][1]
+
+    async def _handle(self, request):
+        host = request.host.partition(":")[0]
+        self.seen.append(Seen(host, request.raw_path, request.headers, time.monotonic()))
+        self.active[host] += 1
+        self.most_active[host] = max(self.most_active[host], self.active[host])
+        try:
+            content = self.routes.get(request.path)
+            if content is None:
+                return web.Response(status=404)
+            return web.Response(body=content) if isinstance(content, bytes) else await content(request)
+        finally:
+            self.active[host] -= 1
+
+
+def reply(body=b"", status=200, headers=None, delay=0):
+    async def handle(_):
+        await asyncio.sleep(delay)
+        return web.Response(body=body, status=status, headers=headers)
+
+    return handle
+
+
+def redirect(target, delay=0, headers=None):
+    return reply(status=302, headers={"Location": target} | (headers or {}), delay=delay)
+
+
+def in_turn(*handlers):
+    """Each handler once, and then the last for ever."""
+    left = list(handlers)
+    return lambda request: (left.pop(0) if len(left) > 1 else left[0])(request)
+
+
+def endless(chunk, pause):
+    async def handle(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        while request.transport and not request.transport.is_closing():
+            await response.write(chunk)
+            await asyncio.sleep(pause)
+        return response
+
+    return handle
+
+
+def raw(data):
+    async def handle(request):
+        request.transport.write(data)
+        request.transport.close()
+        return web.Response()
+
+    return handle
+
+
+def gated(gate, body):
+    """Answers once the threading.Event `gate` is set."""
+
+    async def handle(_):
+        while not gate.is_set():
+            await asyncio.sleep(0.02)
+        return web.Response(body=body)
+
+    return handle
