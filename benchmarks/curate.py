@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from benchmarks import web
+from benchmarks.corpus import make_pairs
 from benchmarks.harness import CORES, PAIRSIFT, arguments, fresh, peer, report, timed
 from pairsift.curation.encoders.encoder import use_one_core
 from pairsift.curation.encoders.transformer import cpu_runs_bf16
@@ -101,7 +102,7 @@ def main():
     parser.add_argument("--pairs", type=int, default=2000)
     parser.add_argument("--memory-only", action="store_true", help="one run of ours with all kept, for its peak memory")
     options = parser.parse_args()
-    pairs = web.make_pairs(options.data, options.work, options.pairs)
+    pairs = make_pairs(options.data, options.work, options.pairs)
     listed = web.write_list(pairs, "https", options.work / "curate.parquet")
     with web.serving(options.work) as env:
         if options.memory_only:

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks import web
+from benchmarks.corpus import make_pairs
 from benchmarks.harness import CORES, PAIRSIFT, arguments, fresh, peer, report, timed
 
 CASES = {"http": ("http", False), "https": ("https", False), "https, 10% of hosts slow or dead": ("https", True)}
@@ -52,7 +53,7 @@ def main():
     parser = arguments(__doc__)
     parser.add_argument("--urls", type=int, default=10_000)
     options = parser.parse_args()
-    pairs = web.make_pairs(options.data, options.work, options.urls)
+    pairs = make_pairs(options.data, options.work, options.urls)
     ours, theirs = options.work / "ours", options.work / "theirs"
     for name, (scheme, trouble) in CASES.items():
         listed = web.write_list(pairs, scheme, options.work / "download.parquet")

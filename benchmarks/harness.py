@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import psutil
 
-PAIRSIFT = str(Path(sys.executable).with_name("pairsift"))
+PAIRSIFT = shutil.which("pairsift", path=Path(sys.executable).parent) or "pairsift"
 PEER_PACKAGES = ["clip-retrieval==2.45.0", "img2dataset==1.47.0", "setuptools==79.0.1", "faiss-cpu==1.12.0"]
 CORES = len(os.sched_getaffinity(0))
 os.environ |= {"NO_ALBUMENTATIONS_UPDATE": "1", "WANDB_MODE": "disabled", "HF_HUB_DISABLE_TELEMETRY": "1"}

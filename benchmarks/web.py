@@ -1,7 +1,5 @@
-"""A small web on loopback: full-size photos with distinct bytes, behind nginx on many hosts."""
+"""A small web on loopback: the corpus behind nginx on many hosts."""
 
-import io
-import random
 import socket
 import ssl
 import subprocess
@@ -12,42 +10,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import trustme
-from PIL import Image, ImageOps
 
 HOSTS = [f"127.0.1.{number}" for number in range(1, 201)]
 PORTS = {"http": 18080, "https": 18443}
 # With trouble on, a tenth of the hosts: half are slow, a quarter refuse connections and a quarter never answer.
 SLOW, REFUSING, SILENT = HOSTS[0::20], HOSTS[10::40], HOSTS[30::40]
-DISTINCT_CROPS = 2000
-
-
-def make_pairs(data, work, count):
-    """File names and distinct captions. About one caption in nine is true of its photo; the rest are alt text."""
-    coco = pq.read_table(data / "coco/pairs.parquet").to_pylist()
-    alt_texts = list(dict.fromkeys(pq.read_table(data / "web-captions.parquet")["caption"].drop_null().to_pylist()))
-    random.Random(0).shuffle(coco)
-    folder, seen, pairs = work / "www", set(), []
-    folder.mkdir(parents=True, exist_ok=True)
-    for number in range(count):
-        crop = number % DISTINCT_CROPS
-        row = coco[crop // 9 if crop % 9 == 0 else crop % len(coco)]
-        path = folder / f"{number}.jpg"
-        if not path.exists():
-            # Bytes after a JPEG's end marker make a new file of an earlier crop.
-            earlier = (folder / f"{crop}.jpg").read_bytes() + str(number).encode() if crop < number else None
-            path.write_bytes(earlier or _crop(data / "coco" / row["path"], number))
-        caption = row["caption"] if crop % 9 == 0 else alt_texts[number % len(alt_texts)]
-        caption = f"{caption} {number}" if caption in seen else caption
-        seen.add(caption)
-        pairs.append((path.name, caption))
-    return pairs
-
-
-def _crop(path, seed):
-    chance, buffer = random.Random(seed), io.BytesIO()
-    image = ImageOps.crop(Image.open(path).convert("RGB"), tuple(chance.randrange(12) for _ in range(4)))
-    image.save(buffer, "JPEG", quality=95, comment=str(seed))
-    return buffer.getvalue()
 
 
 def write_list(pairs, scheme, path):

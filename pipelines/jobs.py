@@ -9,7 +9,6 @@ import pyarrow as pa
 from pairsift.curation.encoders.checkpoints import find_checkpoint
 from pairsift.curation.fetch.guards import read_domains
 from pairsift.curation.filters.rows import Condition
-from pairsift.curation.images.copies import Copier
 from pairsift.curation.sources.columns import NO_COLUMN, source_name
 from pairsift.curation.sources.discovery import open_sources, reading
 from pairsift.curation.sources.source import Source
@@ -72,8 +71,6 @@ def _checked_sources(inputs: Sequence[str | Path], options: CollectOptions, need
     sources = open_sources(inputs, options, need_caption)
     read_domains(options.block_domains)
     place(options, 1, 1)
-    if options.encode_format == "png":
-        Copier(options)
     named = {name: getattr(options, name) for name in ("bbox_col", "hash_col") if name in options.model_fields_set}
     for source in sources if options.where or named else ():
         rows = _first_rows(source)

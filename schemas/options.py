@@ -109,6 +109,12 @@ class ImageOptions(Options):
     encode_format: Literal["jpg", "png", "webp"] = Field("jpg", description="Format of stored images.")
     encode_quality: int = Field(95, ge=0, le=100, description="Quality of stored images (PNG: level 0-9).")
 
+    @model_validator(mode="after")
+    def _check_png_level(self) -> Self:
+        if self.encode_format == "png" and self.encode_quality > 9:
+            raise ValueError("For PNG, give --encode-quality a compression level from 0 to 9.")
+        return self
+
 
 class RunOptions(Options):
     workers: int | None = Field(None, ge=1, description="Worker processes. Chosen from the cores if omitted.")

@@ -9,6 +9,8 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import IO, Any, TypeVar
 
+import uvloop
+
 from pairsift.curation.fetch.client import Client
 from pairsift.curation.fetch.outage import OutageWatch
 from pairsift.schemas.options import FetchOptions
@@ -27,7 +29,7 @@ class Fetcher:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536) if hard > 0 else 10_240), hard))
-        self._loop = asyncio.new_event_loop()
+        self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="pairsift-fetch", daemon=True)
         self._thread.start()
         self._closed = False

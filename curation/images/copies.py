@@ -1,17 +1,32 @@
-"""The copy of an image that is stored, made with img2dataset's resize modes."""
+"""The copy of an image that is stored.
 
-import io
-from contextlib import nullcontext
-from typing import NamedTuple
+The resize modes are img2dataset's, and tests hold them to its `Resizer` byte for byte. That class is not
+called, as it decodes the file again and redirects the process's output, which threads cannot share.
+"""
 
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
 from PIL import Image
 
 from pairsift.curation.images.decoding import Picture
 from pairsift.curation.images.faces import Box, blur_boxes
-from pairsift.curation.partial_import import import_alone
-from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.errors import first_line
 from pairsift.schemas.options import ImageOptions
 from pairsift.schemas.reasons import Reason, Rejected
+
+_FILTERS = {
+    "area": cv2.INTER_AREA,
+    "bicubic": cv2.INTER_CUBIC,
+    "bilinear": cv2.INTER_LINEAR,
+    "cubic": cv2.INTER_CUBIC,
+    "lanczos": cv2.INTER_LANCZOS4,
+    "lanczos4": cv2.INTER_LANCZOS4,
+    "linear": cv2.INTER_LINEAR,
+    "nearest": cv2.INTER_NEAREST,
+}
+_QUALITY = {"jpg": cv2.IMWRITE_JPEG_QUALITY, "png": cv2.IMWRITE_PNG_COMPRESSION, "webp": cv2.IMWRITE_WEBP_QUALITY}
 
 
 class Copy(NamedTuple):
@@ -23,14 +38,7 @@ class Copy(NamedTuple):
 class Copier:
     def __init__(self, options: ImageOptions) -> None:
         self._options = options
-        resizing = import_alone("img2dataset", "resizer")
-        # It hides its decoder's warnings by redirecting the process's output, which threads cannot share.
-        # We give it decoded pixels, so there are none.
-        resizing.SuppressStdoutStderr = nullcontext
-        try:
-            self._resize = resizing.Resizer(**options.model_dump(include=set(ImageOptions.model_fields)))
-        except ValueError as error:
-            raise PairsiftError(f"{error}. Set --encode-quality.") from None
+        cv2.setNumThreads(1)  # each of our threads already has a core
 
     def scale(self, picture: Picture) -> float:
         """The share of the picture's size that its copy will have."""
@@ -44,11 +52,31 @@ class Copier:
         return options.resize_mode != "no" and (self.scale(picture) < 1 or not options.resize_only_if_bigger)
 
     def copy(self, picture: Picture, pixels: Image.Image, boxes: tuple[Box, ...]) -> Copy:
+        """`pixels` may have been decoded at a reduced scale."""
         if boxes:
             pixels = blur_boxes(pixels, boxes, picture.turn)
-        uncompressed = io.BytesIO()
-        pixels.save(uncompressed, "BMP")
-        data, width, height, _, _, problem = self._resize(uncompressed)
-        if problem:
-            raise Rejected(Reason.NOT_AN_IMAGE, f"cannot be resized: {problem}")
-        return Copy(data, width, height)
+        array = np.frombuffer(pixels.tobytes("raw", "BGR"), np.uint8).reshape(pixels.height, pixels.width, 3)
+        kind = self._options.encode_format
+        try:
+            array = self._resized(array, picture) if self.changes_size(picture) else array
+            fits, data = cv2.imencode(f".{kind}", array, [_QUALITY[kind], self._options.encode_quality])
+        except cv2.error as error:
+            raise Rejected(Reason.TOO_MANY_PIXELS, first_line(error)) from None
+        if not fits:
+            raise Rejected(Reason.TOO_MANY_PIXELS, f"too large to store as {kind}")
+        return Copy(data.tobytes(), array.shape[1], array.shape[0])
+
+    def _resized(self, array: Any, picture: Picture) -> Any:
+        options, scale, size = self._options, self.scale(picture), self._options.image_size
+        width, height = (max(1, round(side * scale)) for side in picture.upright_size)
+        if (height, width) != array.shape[:2]:
+            name = options.downscale_interpolation if scale < 1 else options.upscale_interpolation
+            array = cv2.resize(array, (width, height), interpolation=_FILTERS[name])
+        if options.resize_mode == "center_crop":
+            top, left = (height - size) // 2, (width - size) // 2
+            return array[top : top + size, left : left + size]
+        if options.resize_mode == "border":
+            top, left = (size - height) // 2, (size - width) // 2
+            margins = (top, size - height - top, left, size - width - left)
+            return cv2.copyMakeBorder(array, *margins, cv2.BORDER_CONSTANT, value=(255, 255, 255))
+        return array

@@ -53,6 +53,7 @@ class Picture:
                 width, height = image.size
                 if scale <= 0.5:
                     image.draft(None, (int(width * scale) + 1, int(height * scale) + 1))
+                image.decodermaxblock = len(self.data)  # type: ignore[attr-defined]  # one pass, without the GIL
                 image.load()
                 self.turn = _turn(image)
                 shown = _on_white(image)
@@ -109,5 +110,5 @@ def _is_plain_jpeg(image: Image.Image) -> bool:
 
 def is_flat(image: Image.Image) -> bool:
     """Whether two exact colours cover most of the picture, as on a card that says "image unavailable"."""
-    colours = image.resize((32, 32), Image.Resampling.NEAREST).getcolors(32 * 32) or []
-    return sum(sorted(count for count, _ in colours)[-2:]) >= 0.6 * 32 * 32
+    colours = image.resize((16, 16), Image.Resampling.NEAREST).getcolors(16 * 16) or []
+    return sum(sorted(count for count, _ in colours)[-2:]) >= 0.6 * 16 * 16

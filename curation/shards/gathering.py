@@ -37,14 +37,14 @@ def image_outcomes(
                     yield from (rejection(row.position, payload) for row in rows_of[number])
                 else:
                     batch.append(Item(rows_of[number], payload, provenances[number]))
-            elif len(running) < job.threads:
+            elif len(running) < workshop.threads:
                 on_idle()
             # Batches shrink towards the end, so that every core has a share even of a small shard.
-            size = min(workshop.work.batch_size, (left + len(batch)) // job.threads)
+            size = min(workshop.work.batch_size, (left + len(batch)) // workshop.threads)
             if batch and (len(batch) >= size or arrival is None):
                 running.append(workshop.pool.submit(work, batch))
                 batch = []
-            while running and (running[0].done() or len(running) > 2 * job.threads):
+            while running and (running[0].done() or len(running) > 2 * workshop.threads):
                 yield from running.popleft().result()
     if batch:
         running.append(workshop.pool.submit(work, batch))

@@ -10,6 +10,7 @@ from pairsift.schemas.reasons import Rejected
 
 class Saver:
     batch_size = 8
+    threads_per_core = 2  # each spends a while waiting for the interpreter's lock
 
     def __init__(self, options: DownloadOptions) -> None:
         self._options = options

@@ -52,6 +52,8 @@ class _Decoded:
 
 
 class Scorer:
+    threads_per_core = 1
+
     def __init__(self, options: CurateOptions, encoder: Encoder, threshold: float | None) -> None:
         self.options, self.encoder, self.threshold = options, encoder, threshold
         self.batch_size = encoder.batch_size

@@ -20,6 +20,7 @@ from pairsift.schemas.options import DownloadOptions
 
 class ImageWork(Protocol):
     batch_size: int
+    threads_per_core: int
 
     def for_shard(self) -> Callable[[Sequence[Item]], list[Outcome]]: ...
 
@@ -42,8 +43,9 @@ class Workshop:
             encoder = load_encoder(job.checkpoint, job.options.device, job.options.precision)
             self.work, start_thread = Scorer(job.options, encoder, job.threshold), use_one_core
             self.exact = encoder.precision == "fp32"
+        self.threads = job.threads * self.work.threads_per_core
         # A batch on each core beats all cores on each batch, and it parallelises decoding too.
-        self.pool = ThreadPoolExecutor(job.threads, "pairsift-images", start_thread)
+        self.pool = ThreadPoolExecutor(self.threads, "pairsift-images", start_thread)
         self.fetcher = Fetcher(job.options, job.known_good)
         self._turn, self._counting = threading.Lock(), threading.Lock()
         self._progress_path = job.folder.progress_folder(job.run_id) / uuid.uuid4().hex

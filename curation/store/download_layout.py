@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pairsift.curation.partial_import import import_alone
+from pairsift.curation.partial_import import img2dataset_writers
 from pairsift.curation.sources.columns import as_text, source_name
 from pairsift.curation.sources.lists import read_parquet
 from pairsift.curation.sources.packed import tar_samples
@@ -79,10 +79,12 @@ class DownloadShardWriter:
         self._rows = rows.to_pylist()
         self._statuses: Counter[str] = Counter()
         self._messages: Counter[str] = Counter()
-        writer = getattr(import_alone("img2dataset", "writer"), _WRITERS[layout.output_format])
+        writer = getattr(img2dataset_writers(), _WRITERS[layout.output_format])
         schema = pa.schema([*rows.schema, *DOWNLOAD_RESULTS])
         self._writer = writer(shard, str(attempt), has_captions, len(shard_name(0)), schema, layout.image_extension)
         self._open = True
+        if layout.output_format == "webdataset":
+            self._writer.tarwriter.mtime = int(self._started)  # a fraction costs each member a second header
 
     def add(self, index: int, result: Result, image: bytes | None) -> None:
         row, reason = self._rows[index], result.get("reason")

@@ -270,7 +270,7 @@ def test_a_list_of_mostly_dead_links_finishes(web, fetch, names):
 def test_no_network_from_the_start_stops_the_run(fetch, names, monkeypatch, tmp_path):
     monkeypatch.setattr(outage, "BLIND_FAILURES", 100)
     urls = [f"http://host{n}.test/a.jpg" for n in range(200)]
-    with pytest.raises(PairsiftError, match="no_such_host.*no host has answered"):
+    with pytest.raises(PairsiftError, match=r"no_such_host.*no host has answered"):
         fetch(urls)
     fetch(urls, keep_going=True)
     assert set(outcomes(downloaded_rows(tmp_path / "out"))) == {"no_such_host"}

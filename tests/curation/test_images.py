@@ -1,3 +1,4 @@
+import io
 import struct
 import zlib
 
@@ -5,8 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pairsift.curation.images.copies import Copier
 from pairsift.curation.images.decoding import Picture, is_flat
 from pairsift.curation.images.faces import blur_boxes, parse_boxes
+from pairsift.schemas.options import ImageOptions
 from pairsift.schemas.reasons import Rejected
 from tests.support.data import CAPTIONS, encoded, photo, pixels, unavailable_card
 
@@ -61,6 +64,21 @@ def test_exif_orientation(orientation, kind):
         assert difference(image, expected) == 0
     with picture.pixels(scale=0.1):
         assert picture.upright_size == expected.size == (CAT.size[::-1] if orientation > 4 else CAT.size)
+
+
+@pytest.mark.parametrize("only_if_bigger", [False, True])
+@pytest.mark.parametrize("mode", ["keep_ratio", "keep_ratio_largest", "center_crop", "border", "no"])
+def test_copies_are_img2datasets_byte_for_byte(mode, only_if_bigger):
+    from img2dataset.resizer import Resizer
+
+    settings = {"image_size": 64, "resize_mode": mode, "resize_only_if_bigger": only_if_bigger}
+    for size in [(64, 64), (64, 30), (65, 64), *np.random.default_rng(0).integers(9, 200, (40, 2))]:
+        data = encoded(CAT.resize(tuple(size)))
+        picture = Picture(data, 10**6)
+        with picture.pixels() as image:
+            assert (
+                Copier(ImageOptions(**settings)).copy(picture, image, ()) == Resizer(**settings)(io.BytesIO(data))[:3]
+            )
 
 
 def claiming(width, height):
