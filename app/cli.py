@@ -35,7 +35,7 @@ def _application(chosen: str | None) -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
-    gc.set_threshold(100_000)  # the default spends a tenth of a run walking the heap of our imports
+    gc.set_threshold(20_000)  # by default the collector keeps walking the large heap of our imports
     try:
         _application(next((word for word in arguments if word in COMMANDS), None))(arguments, prog_name="pairsift")
     except PairsiftError as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import duckdb
 
-MEMORY_LIMIT = "400MB"
+MEMORY_LIMIT = "350MB"
 
 
 def connect(spill_folder: Path) -> duckdb.DuckDBPyConnection:

@@ -30,6 +30,8 @@ def run_with(runner: Any, transform: Any, flags: Sequence[str]) -> None:
                 raise KeyboardInterrupt from None
             if isinstance(cause, PairsiftError):
                 raise type(cause)(str(cause).partition(" [while running")[0]) from None
+            if isinstance(cause, OSError) and cause.errno:
+                raise cause from None
             cause = cause.__cause__ or cause.__context__
         raise
 

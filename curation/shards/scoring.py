@@ -6,7 +6,6 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from PIL import Image
 from torch import Tensor
 
@@ -81,21 +80,25 @@ class _ShardScorer:
         }
         self._rescore_near_threshold(pairs, scores)
         for decoded in batch:
-            copy, vector = None, images[decoded.key].astype(np.float16)
+            kept = []
             for row in decoded.image.rows:
-                score = scores.get(row.position)
-                result = decoded.image.facts | {"similarity": score}
-                try:
-                    if objection := below_threshold(score, self._threshold):
-                        raise objection
-                    copy = copy or self._copy(decoded)
-                except Rejected as problem:
-                    outcomes.append(rejection(row.position, problem, result))
-                    continue
-                result |= {"width": copy.width, "height": copy.height, "image_embedding": vector}
-                result["text_embedding"] = texts[row.caption] if row.caption else None
-                outcomes.append(Outcome(row.position, result, copy.data))
+                result = decoded.image.facts | {"similarity": scores.get(row.position)}
+                if objection := below_threshold(result["similarity"], self._threshold):
+                    outcomes.append(rejection(row.position, objection, result))
+                else:
+                    result["image_embedding"] = images[decoded.key]
+                    result["text_embedding"] = texts[row.caption] if row.caption else None
+                    kept.append(Outcome(row.position, result))
+            outcomes += self._with_copy(decoded, kept) if kept else []
         return outcomes
+
+    def _with_copy(self, decoded: _Decoded, kept: list[Outcome]) -> list[Outcome]:
+        try:
+            copy = self._copy(decoded)
+        except Rejected as problem:
+            return [rejection(outcome.position, problem, outcome.result) for outcome in kept]
+        size = {"width": copy.width, "height": copy.height}
+        return [Outcome(outcome.position, outcome.result | size, copy.data) for outcome in kept]
 
     def _decode(self, item: Item, outcomes: list[Outcome]) -> _Decoded | None:
         image = inspect(item, self._options, outcomes)

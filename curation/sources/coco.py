@@ -7,6 +7,7 @@ from typing import Any
 
 from pairsift.curation.sources.columns import PROBLEM
 from pairsift.curation.sources.lists import ListSource, json_items, record_tables
+from pairsift.curation.sources.source import NotAList
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import InputOptions
 
@@ -14,7 +15,7 @@ from pairsift.schemas.options import InputOptions
 def open_caption_json(path: Path, name: str, options: InputOptions) -> ListSource:
     first = next(json_items(path, "images.item"), None)
     if not isinstance(first, dict) or not ("sentences" in first or "id" in first):
-        raise PairsiftError(f"{path} is not COCO or Karpathy captions, a JSON array of rows, or JSON Lines.")
+        raise NotAList(f"{path} is not COCO or Karpathy captions, a JSON array of rows, or JSON Lines.")
     is_karpathy = "sentences" in first
     root = _folder_holding(_file_of(first), path, options.root)
     if root is None and (options.root or "coco_url" not in first):

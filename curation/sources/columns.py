@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairsift.curation.sources.source import NotAList
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import InputOptions
 from pairsift.schemas.tables import ID_COLUMNS, SOURCE_PREFIX
@@ -64,7 +65,8 @@ class Columns:
             if found is None and needed:
                 missing = f"column {given!r}" if given else f"{what} column"
                 listed = ", ".join(repr(name) for name in names[:30] if name != PROBLEM)
-                raise PairsiftError(f"{label} has no {missing}; its columns are {listed}. {fix}")
+                error = PairsiftError if usual is CAPTION_NAMES else NotAList
+                raise error(f"{label} has no {missing}; its columns are {listed}. {fix}")
             return found
 
         url = choose(options.url_col, URL_NAMES + PATH_NAMES, need_url, "URL or path", "Name it with --url-col.")

@@ -5,6 +5,7 @@ Most lines are plainly one row, and Arrow parses those in bulk. The few others a
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +18,12 @@ from pairsift.curation.sources.dialect import Dialect, find_dialect, is_locator,
 from pairsift.curation.sources.text_lines import line_blocks
 
 MAX_LINES_IN_ROW = 1000
-_SAMPLE_CHARACTERS = 200_000
+_SAMPLE_BYTES = 100_000
 
 
 def read_delimited(path: Path, url_col: str | None) -> Iterator[pa.Table]:
     """Every cell is text, as written. Yields at least one table, so that the columns are known."""
-    sample = next(line_blocks(path, _SAMPLE_CHARACTERS), pa.array([])).to_pylist()
+    sample = [line for block in islice(line_blocks(path, _SAMPLE_BYTES), 2) for line in block.to_pylist()]
     dialect = find_dialect(sample, url_col, str(path))
     waiting, to_skip = pa.array([], pa.string()), dialect.lines_before_rows
     for block in line_blocks(path):
@@ -55,6 +56,8 @@ def parse_lines(lines: pa.Array, count: int, dialect: Dialect) -> tuple[pa.Table
         columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
         table = pa.concat_tables([table, pa.table(columns, schema=table.schema)])
         table = table.take(np.argsort(np.concatenate([np.flatnonzero(simple), starts])))
+    if dialect.spaced:
+        table = pa.table([pc.utf8_ltrim(column, " ") for column in table.columns], schema=table.schema)
     # Files joined with `cat` repeat their header.
     name = dialect.names[dialect.url_position]
     return table.filter(pc.not_equal(table[name], name).fill_null(True)), max(used, count)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from pairsift.curation.sources.columns import CAPTION_NAMES, PATH_NAMES, URL_NAMES, distinct_names, find_column
-from pairsift.curation.sources.source import IMAGE_SUFFIXES
+from pairsift.curation.sources.source import IMAGE_SUFFIXES, NotAList
 from pairsift.schemas.errors import PairsiftError
 
 SEPARATORS = ("\t", ",", ";", "|")
@@ -22,6 +22,8 @@ class Dialect:
     names: list[str]
     url_position: int
     lines_before_rows: int
+    # Typed as "url, caption": the space belongs to the separator.
+    spaced: bool = False
 
 
 def is_url(cell: str) -> bool:
@@ -55,8 +57,8 @@ def split_cells(text: str, separator: str) -> list[str]:
 def find_dialect(lines: Sequence[str], url_col: str | None, label: str) -> Dialect:
     numbered = [(number, line) for number, line in enumerate(lines) if line.strip(' \t,;|"')]
     if not numbered:
-        raise PairsiftError(f"{label} is empty. Give a list with a URL or path and a caption on each line.")
-    if any("\0" in line for _, line in numbered[:2]):
+        raise NotAList(f"{label} is empty. Give a list with a URL or path and a caption on each line.")
+    if 4 * numbered[0][1].count("\0") > len(numbered[0][1]):
         raise PairsiftError(f"{label} is not UTF-8 text. Save it as UTF-8 CSV, or as Parquet.")
     body = [(number, line) for number, line in numbered if _holds_locator(line)]
     above = [entry for entry in numbered[:MAX_TITLE_LINES] if not body or entry[0] < body[0][0]]
@@ -69,7 +71,8 @@ def find_dialect(lines: Sequence[str], url_col: str | None, label: str) -> Diale
     dialect = _headerless([line for _, line in body], body[0][0], label)
     if above and dialect.separator:
         header = _unknown_header(*above[-1])
-        if header.separator == dialect.separator and len(header.names) == len(dialect.names):
+        named = [cell for cell in split_cells(above[-1][1], dialect.separator) if cell.strip()]
+        if len(named) == len(dialect.names):
             return header  # the error about its columns will list them
     return dialect
 
@@ -81,13 +84,15 @@ def _holds_locator(line: str) -> bool:
 def _headers(number: int, line: str, wanted: Sequence[str]) -> list[Dialect]:
     found = []
     for separator in SEPARATORS:
-        cells = [cell.strip() for cell in split_cells(line, separator)]
-        while cells and not cells[-1]:
-            cells.pop()
-        names = distinct_names(cells)
+        names = distinct_names(_without_empty_end(split_cells(line, separator)))
+        spaced = line.count(f"{separator} ") == len(names) - 1
         if name := find_column(names, wanted):
-            found.append(Dialect(separator if len(names) > 1 else None, names, names.index(name), number + 1))
+            found.append(Dialect(separator if len(names) > 1 else None, names, names.index(name), number + 1, spaced))
     return found
+
+
+def _without_empty_end(cells: list[str]) -> list[str]:
+    return cells[: max((position for position, cell in enumerate(cells, 1) if cell.strip()), default=0)]
 
 
 def _header_rank(dialect: Dialect) -> tuple[bool, int, int]:
@@ -106,10 +111,10 @@ def _headerless(body: Sequence[str], first_line: int, label: str) -> Dialect:
             rows = [cells for cells in rows if not _is_one_url(cells)]
         if 2 * len(rows) < len(body):
             continue
-        width = Counter(map(len, rows)).most_common(1)[0][0]
+        width = max(2, Counter(len(_without_empty_end(row)) for row in rows).most_common(1)[0][0])
         position = max(
             range(width),
-            key=lambda column: sum(is_url(row[column]) + is_locator(row[column]) for row in rows if len(row) == width),
+            key=lambda column: sum(is_url(row[column]) + is_locator(row[column]) for row in rows if len(row) >= width),
         )
         if width != 2:
             raise PairsiftError(f"{label} has {width} columns and no header. Add a line that names them.")

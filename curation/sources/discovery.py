@@ -18,7 +18,7 @@ from pairsift.curation.sources.coco import open_caption_json
 from pairsift.curation.sources.delimited import read_delimited
 from pairsift.curation.sources.folders import CAPTION_SUFFIXES, PhotoFolder
 from pairsift.curation.sources.lists import ListSource, read_json_array, read_json_lines, read_parquet
-from pairsift.curation.sources.source import IMAGE_SUFFIXES, Source
+from pairsift.curation.sources.source import IMAGE_SUFFIXES, NotAList, Source
 from pairsift.curation.sources.text_lines import format_suffix, open_binary
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.options import InputOptions
@@ -97,20 +97,27 @@ class _Opener:
             raise PairsiftError(f"{folder} is a pairsift dataset, not an input. Its images/*.tar can be one.")
         files, prefix = list(_walk(folder)), f"{folder.resolve().name}/"
         lists = [file for file in files if format_suffix(file) in _LIST_SUFFIXES]
+        tars = [file for file in files if file.suffix.lower() == ".tar"]
         if not any(map(_is_image, files)):
-            tars = [file for file in files if file.suffix.lower() == ".tar"]
             # Beside shards, JSON files are statistics and text files are notes.
             chosen = tars or [file for file in lists if format_suffix(file) != ".json"] or lists
             chosen = chosen or [file for file in files if format_suffix(file) == ".txt"]
             if not chosen:
                 raise PairsiftError(f"{folder} holds no lists, images or tars. Check the path.")
             return self.files(chosen, folder, prefix)
-        # Lists of paths beside the images describe them. Any other table there is not ours to read.
-        described: list[Source] = []
+        sidecars = {name for file in files if _is_image(file) for name in (file, file.with_suffix(""))}
+        found: list[Source] = []
         for file in lists:
-            if file.parent == folder or Path(file.name.lower()).stem == "metadata":
-                with suppress(PairsiftError):
-                    described += [source for source in self.files([file], folder, prefix) if source.kind == "files"]
+            if (file.parent == folder or file.stem.lower() == "metadata") and file.with_suffix("") not in sidecars:
+                with suppress(NotAList):
+                    found += self.files([file], folder, prefix)
+        # Lists of paths describe the images beside them. With any other input there, we cannot tell what is meant.
+        described = [source for source in found if source.kind == "files"]
+        if not described and (others := [source.path for source in found] + tars):
+            raise PairsiftError(
+                f"{folder} holds both images and {others[0].name}. Name one kind, such as "
+                f"'{others[0].parent}/*{others[0].suffix}' or '{folder}/**/*.jpg'."
+            )
         return described or [PhotoFolder(folder, files, self._options.root)]
 
     def files(self, paths: Sequence[Path], base: Path, prefix: str) -> list[Source]:

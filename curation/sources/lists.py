@@ -23,9 +23,9 @@ from pairsift.curation.sources.columns import (
 )
 from pairsift.curation.sources.dialect import is_locator, is_url
 from pairsift.curation.sources.local_files import with_marks
-from pairsift.curation.sources.source import Source
+from pairsift.curation.sources.source import NotAList, Source
 from pairsift.curation.sources.text_lines import line_blocks, open_binary
-from pairsift.schemas.errors import PairsiftError, first_line
+from pairsift.schemas.errors import first_line
 from pairsift.schemas.options import InputOptions
 
 BATCH_ROWS = 20_000
@@ -40,7 +40,7 @@ class ListSource(Source):
         self._read = read
         first = next(read(), None)
         if first is None or not len(first):
-            raise PairsiftError(f"{path} has no rows. Give a list with a URL or path and a caption in each row.")
+            raise NotAList(f"{path} has no rows. Give a list with a URL or path and a caption in each row.")
         self._columns = Columns.find(first.column_names, options, str(path), True, need_caption)
         self.columns = {"url": self._columns.url, "caption": self._columns.caption}
         self.has_captions = self._columns.caption is not None

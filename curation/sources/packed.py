@@ -110,13 +110,24 @@ def _without_bookkeeping(
     """Give a downloader's record back the list's own columns, and keep what it knew of the original."""
     names = metadata.column_names
     records = metadata.select([name for name in (*_PROVENANCE, "status", "error_message") if name in names]).to_pylist()
-    provenance = [json.dumps({name: record.get(name) for name in _PROVENANCE}) for record in records]
+    provenance = [json.dumps(_provenance(record)) for record in records]
     problems = [
-        problem if record["status"] == "success" else str(record.get("error_message") or record["status"])
+        problem if record["status"] in ("success", None) else str(record.get("error_message") or record["status"])
         for record, problem in zip(records, problems, strict=True)
     ]
     kept = {name.lower().removeprefix(SOURCE_PREFIX): name for name in names if name not in _DOWNLOAD_BOOKKEEPING}
     return metadata.select(list(kept.values())).rename_columns(list(kept)), provenance, problems
+
+
+def _provenance(record: dict[str, Any]) -> dict[str, Any]:
+    """A stranger's record, less any value that is not a hash or a size."""
+    values = {name: record.get(name) for name in _PROVENANCE}
+    for name, value in values.items():
+        if name.startswith("original_"):
+            values[name] = int(value) if isinstance(value, int | float) and 0 < value < 2**31 else None
+        elif not isinstance(value, str):
+            values[name] = None
+    return values
 
 
 def _places(records: list[dict[str, Any]]) -> pa.Table:

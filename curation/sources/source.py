@@ -8,11 +8,16 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import InputKind
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".avif", ".bmp", ".tif", ".tiff", ".heic", ".heif"}
 )
+
+
+class NotAList(PairsiftError):
+    """The file can be read, but it does not name images. In a folder of photos that is no fault."""
 
 
 class Source(ABC):

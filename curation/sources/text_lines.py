@@ -1,8 +1,10 @@
-"""A text file, gzipped or not, as blocks of lines."""
+"""A UTF-8 text file, gzipped or not, as blocks of lines."""
 
+import codecs
 import gzip
 import io
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,8 +12,8 @@ import pyarrow.compute as pc
 
 from pairsift.schemas.errors import PairsiftError
 
-BLOCK_CHARACTERS = 4_000_000
-MAX_LINE_CHARACTERS = 16_000_000
+BLOCK_BYTES = 4_000_000
+MAX_LINE_BYTES = 16_000_000
 
 
 def format_suffix(path: Path) -> str:
@@ -22,10 +24,28 @@ def open_binary(path: Path) -> gzip.GzipFile | io.BufferedReader:
     return gzip.GzipFile(path) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
-def line_blocks(path: Path, characters: int = BLOCK_CHARACTERS) -> Iterator[pa.Array]:
-    with io.TextIOWrapper(open_binary(path), "utf-8-sig") as file:
-        while block := file.read(characters):
-            rest = file.readline(MAX_LINE_CHARACTERS)
-            if len(rest) == MAX_LINE_CHARACTERS:
-                raise PairsiftError(f"{path} has a line of over {MAX_LINE_CHARACTERS:,} characters. Is it a list?")
-            yield pc.split_pattern(pa.array([(block + rest).removesuffix("\n")]), "\n").flatten()
+def line_blocks(path: Path, size: int = BLOCK_BYTES) -> Iterator[pa.Array]:
+    """Arrow checks and splits the bytes. Making Python strings of them would double the time to plan."""
+    with open_binary(path) as file, ThreadPoolExecutor(1) as reader:
+        rest, block = b"", file.read(size).removeprefix(codecs.BOM_UTF8)
+        while block:
+            following = reader.submit(file.read, size)
+            block = rest + block
+            end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
+            if end:
+                yield _lines(block[:end])
+            elif len(block) > MAX_LINE_BYTES:
+                raise PairsiftError(f"{path} has a line of over {MAX_LINE_BYTES:,} bytes. Is it a list?")
+            rest, block = block[end:], following.result()
+        if rest:
+            yield _lines(rest + b"\n")
+
+
+def _lines(block: bytes) -> pa.Array:
+    if b"\r" in block:
+        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    try:
+        text = pa.array([block], pa.binary()).cast(pa.string())
+    except pa.ArrowInvalid as error:
+        raise UnicodeError from error
+    return pc.split_pattern(text, "\n").flatten()[:-1]

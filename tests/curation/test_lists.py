@@ -46,6 +46,8 @@ def saved(folder, text, name="list.csv"):
         f"a cat\t{A}\na dog\t{B}\n",
         f"{A}\ta cat\n{B}\ta dog\n",
         f"{A},a cat\n{B},a dog\n",
+        f"url, caption\n{A}, a cat\n{B}, a dog\n",
+        f"Photos for June\t\t\na cat\t{A}\t\na dog\t{B}\t\n",
     ],
 )
 def test_the_same_list_saved_in_different_ways(tmp_path, text):

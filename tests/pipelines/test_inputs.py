@@ -54,6 +54,19 @@ def test_a_photo_folder_pairs_by_stem_reports_orphans_and_grows(tmp_path, curate
         curate(lay(moved, {"a.txt": "a cat"}), output="elsewhere/photos/out")
 
 
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"sources.csv": "url,caption\nhttp://a.test/a.jpg,a cat"}, "holds both images and sources.csv"),
+        ({"metadata.csv": "file_name,text\na.jpg,café".encode("cp1252")}, "metadata.csv is not UTF-8"),
+        ({"metadata.csv": "file_name,prompt\na.jpg,a cat"}, "no caption column"),
+    ],
+)
+def test_a_list_beside_photos_is_never_silently_ignored(tmp_path, curate, files, message):
+    with pytest.raises(PairsiftError, match=message):
+        curate(lay(tmp_path / "photos", files | {"a.jpg": small_jpeg()}))
+
+
 def test_two_folders_with_the_same_file_names_stay_apart(tmp_path, curate):
     folders = [lay(tmp_path / f"{n}/images", {"1.jpg": small_jpeg(n)}) for n in range(2)]
     rows = curate(folders)
