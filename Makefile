@@ -19,6 +19,13 @@ lint: .venv/installed
 	cd build/layout && $(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache -p pairsift
 	cd build/layout && $(CURDIR)/$(BIN)/lint-imports $(CURDIR)/pyproject.toml --no-cache
 
+# See docs/benchmarks.md for DATA. Run nothing else meanwhile.
+bench: .venv/installed
+	$(BIN)/python -m benchmarks.curate --data $(DATA)
+	$(BIN)/python -m benchmarks.curate --data $(DATA) --pairs 20000 --memory-only
+	$(BIN)/python -m benchmarks.download --data $(DATA)
+	$(BIN)/python -m benchmarks.planning --data $(DATA)
+
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"

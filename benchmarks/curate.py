@@ -11,12 +11,10 @@ from PIL import Image
 
 from benchmarks import web
 from benchmarks.corpus import make_pairs
-from benchmarks.harness import CORES, PAIRSIFT, arguments, fresh, peer, report, timed
+from benchmarks.harness import CORES, PAIRSIFT, arguments, fresh, peer, peer_inference, report, timed
 from pairsift.curation.encoders.encoder import use_one_core
 from pairsift.curation.encoders.transformer import cpu_runs_bf16
 from pairsift.schemas.options import DEFAULT_MODEL, DEFAULT_THRESHOLD
-
-PEER_MODEL = ["--clip_model", "open_clip:ViT-B-32-quickgelu/openai"]
 
 
 def chain(options, listed, env, tuned):
@@ -24,11 +22,12 @@ def chain(options, listed, env, tuned):
     images, embeddings, log = fresh(options.work / "images"), fresh(options.work / "embeddings"), options.work / "log"
     download = [peer(options.peers, "img2dataset"), "--url_list", listed, "--output_folder", images]
     download += ["--input_format", "parquet", "--caption_col", "caption", "--image_size", 256]
-    infer = [peer(options.peers, "clip-retrieval"), "inference", *PEER_MODEL]
+    download += ["--output_format", "webdataset"]
+    infer = peer_inference(options.peers)
     if tuned:
-        download += ["--processes_count", CORES, "--thread_count", 32, "--output_format", "webdataset"]
+        download += ["--processes_count", CORES, "--thread_count", 32]
         download += ["--number_sample_per_shard", -(-options.pairs // CORES)]
-        infer += ["--input_format", "webdataset", "--batch_size", 32, "--num_prepro_workers", 1]
+        infer += ["--batch_size", 32]
         infers = [
             [*infer, "--input_dataset", images / f"{n:05d}.tar", "--output_folder", embeddings / str(n)]
             for n in range(CORES)
@@ -36,7 +35,7 @@ def chain(options, listed, env, tuned):
         env = env | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
     else:
         download += ["--thread_count", 64]
-        infers = [[*infer, "--input_dataset", images, "--output_folder", embeddings]]
+        infers = [[*infer, "--input_dataset", images / "00000.tar", "--output_folder", embeddings]]
     steps = timed(download, log=log, env=env), timed(*infers, log=log, env=env)
     embedded = sum(len(np.load(path)) for path in embeddings.rglob("text_emb_*.npy"))
     assert embedded == options.pairs, f"the chain embedded {embedded} pairs"
@@ -108,8 +107,8 @@ def main():
         if options.memory_only:
             report("pairsift, all kept", pairs=len(pairs), **ours(options, listed, env, "none")[0]._asdict())
             return
-        runs = {threshold: ours(options, listed, env, threshold) for threshold in (DEFAULT_THRESHOLD, "none")}
         peers = [] if options.only_ours else [chain(options, listed, env, tuned) for tuned in (False, True)]
+        runs = {threshold: ours(options, listed, env, threshold) for threshold in (DEFAULT_THRESHOLD, "none")}
     peak, flops = peak_flops(), executed_flops(pairs)
     report("machine", cores=CORES, bf16=cpu_runs_bf16(), peak_gflops=round(peak / 1e9))
     for threshold, (timing, rows) in runs.items():

@@ -9,7 +9,7 @@ from PIL import Image
 
 from benchmarks import web
 from benchmarks.corpus import make_pairs
-from benchmarks.harness import CORES, PAIRSIFT, arguments, fresh, peer, report, timed
+from benchmarks.harness import CORES, PAIRSIFT, arguments, fresh, peer, peer_inference, report, timed
 
 CASES = {"http": ("http", False), "https": ("https", False), "https, 10% of hosts slow or dead": ("https", True)}
 
@@ -36,15 +36,8 @@ def psnr(first, second):
 
 def clip_retrieval_reads(options, shard):
     output = fresh(options.work / "embeddings")
-    command = [peer(options.peers, "clip-retrieval"), "inference", "--input_dataset", shard, "--output_folder", output]
-    command += [
-        "--input_format",
-        "webdataset",
-        "--clip_model",
-        "open_clip:ViT-B-32-quickgelu/openai",
-        "--enable_metadata",
-        True,
-    ]
+    command = [*peer_inference(options.peers), "--input_dataset", shard, "--output_folder", output]
+    command += ["--batch_size", 10, "--enable_metadata", True]
     timed(command, log=options.work / "log")
     return sum(len(np.load(path)) for path in output.rglob("text_emb_*.npy"))
 

@@ -41,6 +41,12 @@ def peer(venv, program):
     return str(venv.absolute() / "bin" / program)
 
 
+def peer_inference(venv):
+    """clip-retrieval crashes on captions beside images in a folder, and on fewer tars than loader processes."""
+    flags = "--clip_model open_clip:ViT-B-32-quickgelu/openai --input_format webdataset --num_prepro_workers 1"
+    return [peer(venv, "clip-retrieval"), "inference", *flags.split()]
+
+
 def fresh(path):
     shutil.rmtree(path, ignore_errors=True)
     return path
@@ -49,7 +55,7 @@ def fresh(path):
 def timed(*commands, log, env=None, until=lambda: False):
     """Run the commands side by side, from start-up to exit, or until `until()` holds."""
     started, peak = time.monotonic(), 0
-    with log.open("a") as output:
+    with log.open("w") as output:
         running = [
             psutil.Popen(list(map(str, command)), stdout=output, stderr=output, env=os.environ | (env or {}))
             for command in commands
@@ -58,6 +64,11 @@ def timed(*commands, log, env=None, until=lambda: False):
             with suppress(psutil.Error):
                 for process in running:
                     peak = max(peak, *(_peak_bytes(each) for each in [process, *process.children(recursive=True)]))
+            if b"Traceback" in log.read_bytes():  # clip-retrieval hangs after a crash
+                for process in running:
+                    for each in [*process.children(recursive=True), process]:
+                        each.kill()
+                sys.exit(f"{commands[0]} failed: see {log}")
             time.sleep(0.2)
     seconds = time.monotonic() - started
     for process in running:

@@ -17,7 +17,7 @@ from pairsift.schemas.errors import PairsiftError, first_line
 
 def _end_with_parent() -> None:
     os.read(0, 1)
-    os.killpg(0, signal.SIGKILL)
+    os.killpg(0, signal.SIGTERM)  # Python's resource tracker outlives this, and frees the semaphores
 
 
 def main() -> None:

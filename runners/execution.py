@@ -38,7 +38,8 @@ def run_with(runner: Any, transform: Any, flags: Sequence[str]) -> None:
 
 def _run_in_dask_driver(transform: Any, workers: int, overlap: int) -> None:
     """In a process of its own, Dask needs no `__main__` guard in the user's script and no idle event loop."""
-    command = [sys.executable, "-P", "-m", "pairsift.runners.dask_driver"]
+    quiet = "-Wignore::UserWarning:multiprocessing.resource_tracker"
+    command = [sys.executable, "-P", quiet, "-m", "pairsift.runners.dask_driver"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as driver:
         assert driver.stdin and driver.stdout
         try:

@@ -20,8 +20,7 @@ class Linear:
         self.dtype = dtype
         self.weight = weight.to(dtype)
         self.bias = None if bias is None else bias.to(dtype)
-        # oneDNN would otherwise reorder the weights on every call.
-        self.packed = weight.is_cpu and dtype == torch.bfloat16 and cpu_runs_bf16()
+        self.packed = _is_worth_packing(self.weight)
         if self.packed:
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.contiguous(), 1024)
 
@@ -31,6 +30,11 @@ class Linear:
             result: Tensor = torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
             return result
         return functional.linear(x, self.weight, self.bias)
+
+
+def _is_worth_packing(weight: Tensor) -> bool:
+    """bf16 runs in oneDNN, which would otherwise reorder the weights on every call."""
+    return weight.is_cpu and weight.dtype == torch.bfloat16 and cpu_runs_bf16()
 
 
 def cpu_runs_bf16() -> bool:

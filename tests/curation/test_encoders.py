@@ -66,6 +66,13 @@ def test_half_precision_is_within_tolerance_and_can_be_exact(clip, reference, de
     assert_identical(by_us(encoder, IMAGES, TEXTS, exact=True), reference)
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_packed_weights_give_the_same_vectors(clip, reference, monkeypatch):
+    """Only bf16 is packed in use, but this way the code also runs on processors without it."""
+    monkeypatch.setattr("pairsift.curation.encoders.transformer._is_worth_packing", lambda _: True)
+    assert_identical(by_us(Encoder(clip, "cpu", "fp32"), IMAGES, TEXTS), reference)
+
+
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the COCO sample")
 def test_the_default_precision_on_coco(clip):
     rows = pq.read_table(SHARED / "coco/pairs.parquet").to_pylist()[:120:5]
