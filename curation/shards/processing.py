@@ -46,6 +46,7 @@ def process_shard(job: Job, task: ShardTask, workshop: Workshop) -> None:
                 writer.add(*outcome)
                 counts[outcome.result.get("reason") or KEPT] += 1
                 workshop.count(1)
+                workshop.heap.trim_if_due()
             if counts.total() != len(plan):
                 raise AssertionError(f"shard {task.shard}: {len(plan)} rows in, {counts.total()} out")
             processed = time.monotonic()

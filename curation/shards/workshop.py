@@ -14,6 +14,7 @@ from PIL import Image
 from pairsift.curation.fetch.fetcher import Fetcher
 from pairsift.curation.shards.inspection import Item, Outcome
 from pairsift.curation.shards.job import Job
+from pairsift.curation.shards.memory import HeapTrimmer
 from pairsift.curation.shards.saving import Saver
 from pairsift.schemas.options import DownloadOptions
 
@@ -49,6 +50,7 @@ class Workshop:
         self.fetcher = Fetcher(job.options, job.known_good)
         self._turn, self._counting = threading.Lock(), threading.Lock()
         self._progress_path = job.folder.progress_folder(job.run_id) / uuid.uuid4().hex
+        self.heap = HeapTrimmer()
         self._open_shards: set[Future[None]] = set()
         self._rows_done, self._reported_at = 0, 0.0
 
