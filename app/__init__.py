@@ -4,13 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pairsift.api import curate, demo, download
+    from pairsift.api import curate, demo, download, import_embeddings, index, search, serve
+    from pairsift.gallery import Gallery
     from pairsift.schemas.errors import PairsiftError
     from pairsift.schemas.summary import Summary
 
-__all__ = ["PairsiftError", "Summary", "curate", "demo", "download"]
+__all__ = [
+    "Gallery",
+    "PairsiftError",
+    "Summary",
+    "curate",
+    "demo",
+    "download",
+    "import_embeddings",
+    "index",
+    "search",
+    "serve",
+]
 
-_HOMES = {"PairsiftError": "schemas.errors", "Summary": "schemas.summary"}
+_HOMES = {"Gallery": "gallery", "PairsiftError": "schemas.errors", "Summary": "schemas.summary"}
 
 
 def __getattr__(name: str) -> object:

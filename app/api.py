@@ -1,7 +1,7 @@
 """The Python API. Each function is the command of the same name, and its options are the flags."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,8 @@ from typing import Any
 from pairsift.img2dataset_flags import translate
 from pairsift.progress_bar import ProgressBar
 from pairsift.schemas.errors import PairsiftError, first_line
+from pairsift.schemas.gallery_options import ImportOptions, IndexOptions, SearchOptions, ServeOptions
+from pairsift.schemas.index import IndexReport, Modality
 from pairsift.schemas.options import CurateOptions, DownloadOptions
 from pairsift.schemas.summary import Summary
 
@@ -45,6 +47,60 @@ def download(inputs: Inputs = (), output: PathLike | None = None, **options: Any
         return jobs.download(_paths(inputs), _folder(output), settings, progress)
 
 
+def import_embeddings(inputs: Inputs, output: PathLike, **options: Any) -> Summary:
+    """Make a dataset from clip-retrieval's folders or DataComp's `.npz` files. `model` is required."""
+    settings = ImportOptions.parse(options)
+    from pairsift.pipelines import embeddings
+
+    with _running() as progress:
+        return embeddings.import_embeddings(_paths(inputs), _folder(output), settings, progress)
+
+
+def index(dataset: PathLike, **options: Any) -> dict[Modality, IndexReport]:
+    """Build or extend the image and caption indices, and report what was measured."""
+    settings = IndexOptions.parse(options)
+    from pairsift.pipelines import index as indexing
+
+    with _running() as progress:
+        return indexing.index(_folder(dataset), settings, progress)
+
+
+def search(dataset: PathLike, text: str | None = None, k: int = 10, **options: Any) -> list[dict[str, Any]]:
+    """Hits for one of `text`, `image` and `queries`, best first. For many searches, keep a Gallery open."""
+    settings = SearchOptions.parse(options)
+    if sum(given is not None for given in (text, settings.image, settings.queries)) != 1:
+        raise PairsiftError("Give one of a text, --image and --queries.")
+    from pairsift.curation.index.queries import as_query, read_query_file
+    from pairsift.gallery import Gallery
+
+    how = settings.model_dump(include={"among", "where", "exact"})
+    with _running() as progress:
+        progress.stage("Searching")
+        gallery = Gallery(dataset, **settings.for_model())
+        if settings.queries is None:
+            return gallery.search(settings.image or text or "", k, **how)
+        lines = read_query_file(settings.queries)
+        found = gallery.search_batch([as_query(line, settings.queries.parent) for line in lines], k, **how)
+    return [
+        {"query": line, "rank": rank} | hit
+        for line, hits in zip(lines, found, strict=True)
+        for rank, hit in enumerate(hits, 1)
+    ]
+
+
+def _announce(address: str) -> None:
+    print(f"Serving at {address} (Ctrl-C stops it)", flush=True)
+
+
+def serve(dataset: PathLike, on_ready: Callable[[str], object] = _announce, **options: Any) -> None:
+    """Serve the search page until interrupted. `on_ready` is called with its address."""
+    settings = ServeOptions.parse(options)
+    from pairsift.gallery import Gallery
+    from pairsift.server.application import run
+
+    run(Gallery(dataset, **settings.for_model()), settings, on_ready)
+
+
 def demo(output: PathLike = "pairsift-demo") -> Summary:
     """Curate a few public-domain photos, served on loopback, into `output`/dataset."""
     from pairsift.sample import sample_list
@@ -69,5 +125,5 @@ def _paths(inputs: Inputs) -> list[str]:
 
 def _folder(output: PathLike) -> Path:
     if "://" in os.fspath(output):
-        raise PairsiftError(f"Cannot write to {output}. Give a folder on this machine, or a mounted one.")
+        raise PairsiftError(f"Cannot use {output}. Give a folder on this machine, or a mounted one.")
     return Path(output).expanduser().absolute()

@@ -7,13 +7,19 @@ from importlib import import_module
 
 import typer
 
+from pairsift.cli_text import printable
 from pairsift.schemas.errors import PairsiftError
 
 COMMANDS = {
     "curate": "Download, score and filter image-text pairs into a dataset.",
     "download": "Download images into img2dataset's layout, with no model.",
+    "import": "Make a dataset from clip-retrieval's or DataComp's embeddings.",
+    "index": "Build nearest-neighbour indices with a measured recall.",
+    "search": "Find a dataset's images or captions by text or by image.",
+    "serve": "Explore a dataset in a browser, or through clip-retrieval's client.",
     "demo": "Curate a small sample and show what happened to each row.",
 }
+_MODULES = {"import": "import_embeddings"}
 
 
 def _application(chosen: str | None) -> typer.Typer:
@@ -27,7 +33,7 @@ def _application(chosen: str | None) -> typer.Typer:
     )
     for name, summary in COMMANDS.items():
         # Only the chosen command is imported, so that `--help` is quick.
-        module = import_module(f"pairsift.commands.{name}") if name == chosen else None
+        module = import_module(f"pairsift.commands.{_MODULES.get(name, name)}") if name == chosen else None
         register = application.command(name, help=summary, context_settings=getattr(module, "SETTINGS", None))
         register(module.command if module else lambda: None)
     return application
@@ -41,5 +47,4 @@ def main(arguments: list[str] | None = None) -> None:
     except PairsiftError as error:
         if "--json" in arguments:
             print(json.dumps({"error": str(error)}))
-        # A message can quote a stranger's file, which must not steer the terminal.
-        sys.exit("Error: " + "".join(letter if letter.isprintable() else " " for letter in str(error)))
+        sys.exit(f"Error: {printable(str(error))}")

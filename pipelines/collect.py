@@ -16,7 +16,7 @@ from pairsift.curation.sources.source import Source
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.layout import Layout
 from pairsift.curation.store.planning import plan_inputs
-from pairsift.curation.store.resuming import continued
+from pairsift.curation.store.resuming import begin
 from pairsift.curation.store.source_columns import stored_schema
 from pairsift.pipelines.progress import Progress, following
 from pairsift.runners.placement import place
@@ -39,9 +39,7 @@ class Collection:
     def run(self, sources: Sequence[Source], wanted: Manifest) -> tuple[Counter[str], int]:
         """The folder's rows by outcome, and how many of them this run worked on."""
         with self.folder.exclusive():
-            self._manifest = manifest = continued(self.folder.read_manifest(), wanted)
-            if not manifest.inputs:
-                self.folder.write_manifest(manifest)  # from here on the folder is known to be ours
+            self._manifest = manifest = begin(self.folder, wanted)
             self._read_commits()
             self.progress.stage("Reading the input")
             self._locations = plan_inputs(self.folder, manifest, sources, self.progress.advance)

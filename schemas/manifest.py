@@ -10,7 +10,7 @@ FORMAT_VERSION = 1
 KEPT = "kept"
 
 # Where an input's image bytes are.
-InputKind = Literal["urls", "files", "tar", "parquet"]
+InputKind = Literal["urls", "files", "tar", "parquet", "embeddings"]
 
 
 class ModelRecord(BaseModel):
@@ -19,6 +19,11 @@ class ModelRecord(BaseModel):
     weights_sha256: str
     config: dict[str, Any]
     preprocessing: dict[str, Any]
+
+    def same_as(self, other: "ModelRecord") -> bool:
+        """Whether both give the same embeddings, whatever they are called."""
+        meaning = {"weights_sha256", "config", "preprocessing"}
+        return self.model_dump(include=meaning) == other.model_dump(include=meaning)
 
 
 class InputRecord(BaseModel):
@@ -38,7 +43,7 @@ class InputRecord(BaseModel):
 
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
-    kind: Literal["dataset", "download"]
+    kind: Literal["dataset", "imported", "download"]
     model: ModelRecord | None = None
     threshold: float | None = None
     settings: dict[str, Any]

@@ -42,6 +42,8 @@ class Options(BaseModel):
             name = flag(str(problem["loc"][0]))
             if problem["type"] == "extra_forbidden":
                 raise PairsiftError(f"There is no option {name}.") from None
+            if problem["type"] == "missing":
+                raise PairsiftError(f"Give {name}: {cls.model_fields[str(problem['loc'][0])].description}") from None
             raise PairsiftError(f"{name} {problem['input']}: {problem['msg']}.") from None
 
 

@@ -12,7 +12,19 @@ from pairsift.schemas.options import Options, flag
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Inputs = Annotated[list[str], typer.Argument(metavar="INPUT...", help="Lists, folders, tars or globs.")]
-_FIRST = ("threshold", "recipe", "model", "output_format", "image_size", "resize_mode", "keep_original")
+DatasetFolder = Annotated[str, typer.Argument(metavar="DATASET", help="A folder made by curate or import.")]
+_FIRST = (
+    "threshold",
+    "recipe",
+    "output_format",
+    "image_size",
+    "resize_mode",
+    "keep_original",
+    "recall",
+    "memory",
+    "image",
+    "port",
+)
 
 
 def flags_from(model: type[Options]) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -41,7 +53,7 @@ def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     if field.annotation is bool:
         kind, metavar = bool, ""
         spelling += f"/--no-{spelling[2:]}" if field.default else ""
-    elif field.default:
+    elif field.default and not field.is_required():
         help_text += f" [default: {field.default}]"
     option = typer.Option(spelling, help=help_text, metavar=metavar or None, show_default=False)
     return inspect.Parameter(

@@ -80,13 +80,13 @@ class Condition:
 
     sql: str
     numeric_text_columns: Collection[str]
-    # The list's names for its URL and caption columns.
+    # Further columns, each with the name that it goes by in the SQL.
     aliases: dict[str, str | None]
     reason = Reason.CONDITION
 
     def objections(self, rows: pa.Table) -> list[str | None]:
         columns = {name: name for name in ("url", "caption", *ID_COLUMNS)}
-        columns |= {own.lower(): role for role, own in self.aliases.items() if own}
+        columns |= {own.lower(): quoted(role) for role, own in self.aliases.items() if own}
         for name in rows.column_names:
             if name.startswith(SOURCE_PREFIX):
                 numeric = name in self.numeric_text_columns and rows.schema.field(name).type == pa.string()

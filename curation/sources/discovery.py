@@ -42,7 +42,7 @@ def open_sources(inputs: Sequence[str | Path], options: InputOptions, need_capti
     if options.root and not options.root.is_dir():
         raise PairsiftError(f"--root {options.root} is not a folder.")
     opener = _Opener(options, need_caption)
-    paths = [path for given in inputs for path in _expand(str(given))]
+    paths = [path for given in inputs for path in expand(str(given))]
     images = [path for path in paths if _is_image(path) and path.is_file()]
     stems = {image.with_suffix("") for image in images}
     sources: list[Source] = []
@@ -61,7 +61,7 @@ def open_sources(inputs: Sequence[str | Path], options: InputOptions, need_capti
     return list({(source.path.resolve(), source.name): source for source in sources}.values())
 
 
-def _expand(given: str) -> list[Path]:
+def expand(given: str) -> list[Path]:
     if "://" in given:
         raise PairsiftError(f"{given} is not on this machine. Copy the list here first.")
     path = Path(given).expanduser()

@@ -59,8 +59,8 @@ class DatasetShardWriter:
         self._tar = tarfile.open(attempt / self._names[0], "w", format=tarfile.USTAR_FORMAT)  # noqa: SIM115
 
     def add(self, index: int, result: Result, image: bytes | None) -> None:
-        if image is None:
-            self._rejected[index] = result
+        if image is None:  # a reject, or an imported embedding
+            (self._rejected if result.get("reason") else self._kept)[index] = result
             return
         row = self._identities[index]
         place = {

@@ -1,26 +1,27 @@
 """Whether a run may continue in a folder that an earlier run began."""
 
+from pairsift.curation.store.folder import OutputFolder
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import Manifest
 from pairsift.schemas.options import flag
 
 
-def continued(stored: Manifest | None, wanted: Manifest) -> Manifest:
+def begin(folder: OutputFolder, wanted: Manifest) -> Manifest:
     """The manifest to go on with. A change to a setting that decides what rows mean is refused."""
+    stored = folder.read_manifest()
     if stored is None or not stored.inputs:
+        folder.write_manifest(wanted)  # from here on the folder is known to be ours
         return wanted
+    if stored.kind != wanted.kind:
+        raise PairsiftError(f"{folder.root} was made by another command. Use a new folder.")
     changes = [
         f"{flag(name)} was {stored.settings.get(name)} and is now {value}"
         for name, value in wanted.settings.items()
         if stored.settings.get(name) != value
     ]
-    if stored.model and wanted.model:
-        meaning = {"weights_sha256", "config", "preprocessing"}
-        if stored.model.model_dump(include=meaning) != wanted.model.model_dump(include=meaning):
-            before, now = (
-                f"{model.name} (weights {model.weights_sha256[:8]})" for model in (stored.model, wanted.model)
-            )
-            changes.append(f"--model was {before} and is now {now}")
+    if stored.model and wanted.model and not stored.model.same_as(wanted.model):
+        before, now = (f"{model.name} (weights {model.weights_sha256[:8]})" for model in (stored.model, wanted.model))
+        changes.append(f"--model was {before} and is now {now}")
     if changes:
         raise PairsiftError(
             f"Cannot continue in this folder: {'; '.join(changes)}. "

@@ -1,0 +1,1 @@
+"""Nearest-neighbour indices: building, tuning, storing and searching them."""

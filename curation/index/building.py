@@ -1,0 +1,177 @@
+"""Choosing, training and measuring one index."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import faiss
+import numpy as np
+
+from pairsift.curation.index.codec import Codec, CodeIndex, Plan, plans
+from pairsift.curation.index.exact import widened
+from pairsift.curation.index.items import ID_COLUMN
+from pairsift.curation.index.queries import FEWEST, Queries, own_queries
+from pairsift.curation.index.storage import Build, build_of, valid_pins
+from pairsift.curation.index.tuning import Exam, queries_per_second, search
+from pairsift.curation.store.dataset import Dataset
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.index import OTHER, IndexReport, Modality, ShardPin, Tuning
+
+# Up to here a scan takes a few milliseconds, and is always right.
+EXACT_UP_TO = 20_000
+# Longer codes are used only if these miss the target: they scan more slowly than they save in rescoring.
+_USUAL_CODE_BYTES = 80
+_EXAM_QUERIES, _SAME_KIND_QUERIES = 3000, 600
+_GROWTH_BEFORE_RETRAINING = 4
+_ROWS_IN_TASK = 50_000
+
+
+@dataclass(frozen=True)
+class EncodeTask:
+    folder: Path
+    dimensions: int
+    start: int
+    stop: int
+
+    @property
+    def part(self) -> Path:
+        return self.folder / f"part-{self.start}.u8"
+
+
+def encode_range(task: EncodeTask) -> None:
+    vectors = Build(task.folder, task.dimensions).vectors[task.start : task.stop]
+    Codec.load(task.folder).encode(widened(vectors)).tofile(task.part)
+
+
+@dataclass
+class IndexBuilder:
+    dataset: Dataset
+    modality: Modality
+    build: Build
+    pins: list[ShardPin]
+    target: float
+    budget: int
+    # Queries of the other modality, and what to call them in the report.
+    load_queries: Callable[[], tuple[Queries, str]]
+    run_encoding: Callable[[list[EncodeTask]], None]
+
+    def run(self, earlier: IndexReport | None) -> IndexReport:
+        self._items = self.pins[-1].end
+        scan_bytes = self.build.vectors.nbytes
+        if (self._items <= EXACT_UP_TO or self.target == 1) and scan_bytes <= self.budget:
+            return self._report(None, None, {})
+        needed = scan_bytes
+        if self.target < 1 and self._items >= FEWEST and len(self._queries[0].vectors) >= FEWEST:
+            for plan, base in self._attempts(earlier):
+                codes = self._codes(plan, base)
+                if tuning := self._exam.tune(codes, self.target):
+                    needed = plan.memory(self._items, self.dataset.dimensions)
+                    if needed <= self.budget:
+                        return self._approximate_report(plan, base, codes, tuning)
+                    break
+        if scan_bytes <= self.budget:
+            return self._report(None, None, {})
+        raise PairsiftError(
+            f"An index of the {self.modality} cannot reach recall {self.target} in {self.budget:,} bytes. "
+            f"--memory {-(-min(needed, scan_bytes) // 100_000) / 10}MB can, or lower --recall."
+        )
+
+    def _attempts(self, earlier: IndexReport | None) -> list[tuple[Plan, IndexReport | None]]:
+        """The earlier training if it still serves; then the best usual size that fits; then larger ones."""
+        dimensions = self.dataset.dimensions
+        ladder = plans(self._items, dimensions)
+        fitting = [
+            position
+            for position, plan in enumerate(ladder)
+            if plan.memory(self._items, dimensions) <= self.budget and plan.code_bytes <= _USUAL_CODE_BYTES
+        ]
+        attempts: list[tuple[Plan, IndexReport | None]] = [(plan, None) for plan in ladder[max(fitting, default=0) :]]
+        if earlier and earlier.kind != "exact" and self._items <= _GROWTH_BEFORE_RETRAINING * earlier.trained_on_items:
+            plan = Plan(earlier.kind, earlier.code_bytes, plans(earlier.trained_on_items, dimensions)[0].clusters)
+            if plan.memory(self._items, dimensions) <= self.budget and earlier.memory_budget == self.budget:
+                attempts.insert(0, (plan, earlier))
+        return attempts
+
+    @cached_property
+    def _queries(self) -> tuple[Queries, str]:
+        return self.load_queries()
+
+    @cached_property
+    def _exam_size(self) -> int:
+        return min(_EXAM_QUERIES, 2 * len(self._queries[0].vectors) // 3)
+
+    @cached_property
+    def _exam(self) -> Exam:
+        return Exam(self.build, self._queries[0].part(slice(self._exam_size)), ID_COLUMN[self.modality])
+
+    def _codes(self, plan: Plan, base: IndexReport | None) -> CodeIndex:
+        reused = 0
+        with self.build.codes_path.open("wb") as file:
+            if base:
+                old = build_of(self.dataset, base.build)
+                codec, reused = (
+                    Codec.load(old.folder),
+                    max((pin.end for pin in valid_pins(self.dataset, base)), default=0),
+                )
+                with old.codes_path.open("rb") as old_codes:
+                    shutil.copyfileobj(old_codes, file)
+                file.truncate(file.seek(reused * codec.code_size))
+            else:
+                size = min(self._items, max(50_000, 40 * plan.clusters))
+                rows = np.sort(np.random.default_rng(0).choice(self._items, size, replace=False))
+                codec = Codec.train(
+                    plan, widened(self.build.vectors[rows]), self._queries[0].vectors[self._exam_size :]
+                )
+            codec.save(self.build.folder)
+            starts = range(reused, self._items, _ROWS_IN_TASK)
+            tasks = [
+                EncodeTask(self.build.folder, self.dataset.dimensions, start, start + _ROWS_IN_TASK) for start in starts
+            ]
+            if tasks:
+                self.run_encoding(tasks)
+            for task in tasks:
+                file.write(task.part.read_bytes())
+                task.part.unlink()
+        return codec.merge(np.memmap(self.build.codes_path, np.uint8, "r", shape=(self._items, codec.code_size)))
+
+    def _approximate_report(
+        self, plan: Plan, base: IndexReport | None, codes: CodeIndex, tuning: Tuning
+    ) -> IndexReport:
+        faiss.write_index(codes.index, str(self.build.index_path))
+        # "More like this" comes from elsewhere than captions do. If the codes do not serve it, it gets a scan.
+        alike = own_queries(self.dataset, self.modality, self.modality, _SAME_KIND_QUERIES)
+        same_kind = Exam(self.build, alike, ID_COLUMN[self.modality]).tune(codes, self.target) or Tuning()
+        report = self._report(plan, codes, {OTHER[self.modality]: tuning, self.modality: same_kind})
+        report.tuned_on = self._queries[1]
+        report.trained_on_items = base.trained_on_items if base else self._items
+        for modality, queries in ((OTHER[self.modality], self._queries[0]), (self.modality, alike)):
+            answer = partial(search, codes, self.build.vectors, report.tunings[modality], k=10)
+            report.tunings[modality].queries_per_second = queries_per_second(answer, queries.vectors)
+        return report
+
+    def _report(self, plan: Plan | None, codes: CodeIndex | None, tunings: dict[Modality, Tuning]) -> IndexReport:
+        vectors = self.build.vectors
+        if codes is None:
+            speed = queries_per_second(partial(search, None, vectors, Tuning(), k=10), widened(vectors[:100]))
+            tunings = {modality: Tuning(queries_per_second=speed) for modality in OTHER}
+            for name in ("codes.u8", "codec.npz"):  # left by attempts that missed the target
+                (self.build.folder / name).unlink(missing_ok=True)
+        return IndexReport(
+            build=self.build.folder.name,
+            kind=plan.kind if plan else "exact",
+            items=self._items,
+            dimensions=self.dataset.dimensions,
+            code_bytes=plan.code_bytes if plan else 0,
+            trained_on_items=0,
+            recall_target=self.target,
+            memory_budget=self.budget,
+            index_bytes=self.build.index_path.stat().st_size + codes.for_queries.nbytes if codes else vectors.nbytes,
+            rescoring_bytes=vectors.nbytes if codes else 0,
+            tuned_on="nothing: the search is exact",
+            tunings=tunings,
+            build_seconds=0,
+            weights_sha256=self.dataset.model.weights_sha256,
+            shards=self.pins,
+        )

@@ -1,0 +1,124 @@
+"""Clusters and short codes, in a space chosen for the queries.
+
+An error in a stored vector matters only along the directions in which queries vary, and captions vary in
+other directions than images do. So items are stretched by the queries' spread, queries are shrunk by it (which
+keeps every inner product), and the codes are spent on the leading directions of the result.
+"""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import faiss
+import numpy as np
+from numpy.typing import NDArray
+
+from pairsift.curation.index.exact import Floats, Positions
+
+Codes = NDArray[np.uint8]
+# Added to the queries' spread in every direction, for the queries that the sample did not foresee.
+SHRINKAGE = 0.1
+_ID_BYTES = 8
+
+
+class Plan(NamedTuple):
+    kind: Literal["ivf", "ivf-pq"]
+    code_bytes: int
+    clusters: int
+
+    @property
+    def width(self) -> int:
+        """Dimensions kept: two for each 4-bit code, or one for each byte."""
+        return 4 * self.code_bytes if self.kind == "ivf-pq" else self.code_bytes
+
+    def memory(self, items: int, dimensions: int) -> int:
+        padding = 31 * self.code_bytes * self.clusters  # codes are laid out in blocks of 32
+        tables = 4 * self.width * (self.clusters + dimensions + 16) + 64 * self.clusters
+        return int(1.01 * (items * (self.code_bytes + _ID_BYTES) + padding + tables))
+
+
+def plans(items: int, dimensions: int) -> list[Plan]:
+    """From the smallest to the most accurate."""
+    clusters = max(1, min(2 ** round(math.log2(2 * math.sqrt(items))), items // 40))
+    sizes = [size for size in (8, 16, 32, 48, 64, 80, 128, 192) if 4 * size <= dimensions]
+    return [*(Plan("ivf-pq", size, clusters) for size in sizes), Plan("ivf", dimensions, clusters)]
+
+
+@dataclass
+class Codec:
+    mean: Floats
+    for_items: Floats
+    for_queries: Floats
+    trained: Any  # an empty FAISS index
+
+    @classmethod
+    def train(cls, plan: Plan, sample: Floats, queries: Floats) -> "Codec":
+        mean = sample.mean(axis=0)
+        for_items, for_queries = _projections(sample - mean, queries, plan.width)
+        clusters = faiss.IndexFlatL2(plan.width)
+        if plan.kind == "ivf-pq":
+            index = faiss.IndexIVFPQ(
+                clusters, plan.width, plan.clusters, 2 * plan.code_bytes, 4, faiss.METRIC_INNER_PRODUCT
+            )
+        else:
+            eight_bits = faiss.ScalarQuantizer.QT_8bit
+            index = faiss.IndexIVFScalarQuantizer(
+                clusters, plan.width, plan.clusters, eight_bits, faiss.METRIC_INNER_PRODUCT
+            )
+        index.cp.spherical, index.cp.min_points_per_centroid = False, 1
+        index.train((sample - mean) @ for_items)
+        return cls(mean, for_items, for_queries, index)
+
+    def save(self, folder: Path) -> None:
+        arrays = {"mean": self.mean, "for_items": self.for_items, "for_queries": self.for_queries}
+        np.savez(folder / "codec.npz", trained=faiss.serialize_index(self.trained), **arrays)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Codec":
+        with np.load(folder / "codec.npz") as saved:
+            return cls(
+                saved["mean"], saved["for_items"], saved["for_queries"], faiss.deserialize_index(saved["trained"])
+            )
+
+    @property
+    def code_size(self) -> int:
+        return int(self.trained.sa_code_size())
+
+    def encode(self, vectors: Floats) -> Codes:
+        codes: Codes = self.trained.sa_encode((vectors - self.mean) @ self.for_items)
+        return codes
+
+    def merge(self, codes: Codes) -> "CodeIndex":
+        index = faiss.clone_index(self.trained)
+        for start in range(0, len(codes), 1 << 20):
+            index.add_sa_codes(np.asarray(codes[start : start + (1 << 20)]))
+        # Items joined their nearest cluster. Queries visit those with the highest inner product.
+        clusters = faiss.IndexFlatIP(index.d)
+        clusters.add(index.quantizer.reconstruct_n(0, index.nlist))
+        searchable = faiss.IndexIVFPQFastScan(index) if isinstance(index, faiss.IndexIVFPQ) else index
+        searchable.quantizer, searchable.own_fields = clusters, False
+        return CodeIndex(faiss.deserialize_index(faiss.serialize_index(searchable)), self.for_queries)
+
+
+@dataclass
+class CodeIndex:
+    index: Any
+    for_queries: Floats
+
+    def candidates(self, queries: Floats, probes: int, count: int) -> Positions:
+        settings = faiss.SearchParametersIVF(nprobe=min(probes, self.index.nlist))
+        positions: Positions = self.index.search(queries @ self.for_queries, count, params=settings)[1]
+        return positions
+
+
+def _projections(centred: Floats, queries: Floats, width: int) -> tuple[Floats, Floats]:
+    dimensions = centred.shape[1]
+    spread = (queries.T @ queries).astype(np.float64) / len(queries)
+    values, axes = np.linalg.eigh(spread)
+    stretch = np.sqrt(values.clip(0) + SHRINKAGE / dimensions)
+    forward, inverse = axes * stretch, axes / stretch
+    leading = np.linalg.eigh(forward.T @ (centred.T @ centred).astype(np.float64) @ forward)[1][:, -width:]
+    # Every code has the same number of bits, so a rotation gives each the same share of the variance.
+    rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((width, width)))[0]
+    return (forward @ leading @ rotation).astype(np.float32), (inverse @ leading @ rotation).astype(np.float32)

@@ -1,0 +1,61 @@
+"""Single pairs by their key: the row, its stored image and its vector."""
+
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pairsift.curation.index.items import HIT_COLUMNS, Halves
+from pairsift.curation.sources.payloads import read_range
+from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.folder import key_digits, shard_name
+
+
+class PairLookup:
+    """Each method raises KeyError for a key that is not a pair's."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+        self._digits = key_digits(dataset.manifest.settings["shard_size"])
+        self._table = lru_cache(maxsize=128)(self._read)
+
+    def key_of(self, number: int) -> str:
+        return f"{number:0{len(shard_name(0)) + self._digits}d}"
+
+    def row(self, key: str) -> dict[str, Any]:
+        _, table, position = self._find(key)
+        row: dict[str, Any] = table.slice(position, 1).select(HIT_COLUMNS).to_pylist()[0]
+        return row
+
+    def image(self, key: str) -> bytes:
+        shard, table, position = self._find(key)
+        offset, length = (table[name][position].as_py() for name in ("image_offset", "image_length"))
+        # The tar's name comes from the shard's number, never from a column that a stranger wrote.
+        path = self._dataset.root / "images" / f"{shard_name(shard)}.tar"
+        if length is None or not path.is_file() or not path.resolve().is_relative_to(self._dataset.root.resolve()):
+            raise KeyError(key)
+        return read_range(path, offset, length)
+
+    def image_vector(self, key: str) -> Halves:
+        shard, _, position = self._find(key)
+        return self._dataset.vectors(self._dataset.read(shard, ["image_embedding"])[0].slice(position, 1))
+
+    def first_images(self, count: int) -> list[dict[str, Any]]:
+        rows: dict[str, dict[str, Any]] = {}
+        for shard in self._dataset.shards:
+            for row in self._table(shard)[: 20 * count].select(HIT_COLUMNS).to_pylist():
+                rows.setdefault(row["image_id"], row)
+            if len(rows) >= count:
+                break
+        return list(rows.values())[:count]
+
+    def _read(self, shard: int) -> pa.Table:
+        return self._dataset.read(shard, [*HIT_COLUMNS, "image_offset", "image_length"])
+
+    def _find(self, key: str) -> tuple[int, pa.Table, int]:
+        shard = int(key[: -self._digits] or -1) if key.isascii() and key.isdecimal() and len(key) < 20 else -1
+        position = pc.index(self._table(shard)["key"], key).as_py() if shard in self._dataset.shards else -1
+        if position < 0:
+            raise KeyError(key)
+        return shard, self._table(shard), position

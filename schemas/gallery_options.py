@@ -1,0 +1,42 @@
+"""The options of `index`, `import`, `search` and `serve`."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ByteSize, Field
+
+from pairsift.schemas.options import ModelOptions, RunOptions
+
+
+class QueryModelOptions(ModelOptions):
+    model: str | None = Field(None, description="Where the dataset's model is, if it was a local one.")
+
+    def for_model(self) -> dict[str, Any]:
+        return self.model_dump(include=set(ModelOptions.model_fields))
+
+
+class IndexOptions(RunOptions, QueryModelOptions):
+    recall: float = Field(0.95, gt=0, le=1, description="Share of the true ten nearest to find.")
+    memory: ByteSize = Field("4GB", validate_default=True, description="Memory for each index.")  # type: ignore[assignment]
+    only: Literal["images", "captions"] | None = Field(None, description="Build one index, not both.")
+    queries: Path | None = Field(None, description="Text queries to tune the image index on, one a line.")
+    rebuild: bool = Field(False, description="Train anew, even if the index could be extended.")
+
+
+class ImportOptions(RunOptions, ModelOptions):
+    model: str = Field(description="The model that made the embeddings, such as ViT-B-32/openai.")
+    shard_size: int = Field(10_000, ge=1, le=100_000, description="Input rows in a shard.")
+
+
+class SearchOptions(QueryModelOptions):
+    image: Path | None = Field(None, description="Search with this image file.")
+    queries: Path | None = Field(None, description="File of queries: a text, or an image's path, on each line.")
+    among: Literal["images", "captions"] = Field("images", description="What to find.")
+    where: str | None = Field(None, description="SQL condition on the dataset's columns.")
+    exact: bool = Field(False, description="Scan every vector and ignore the index.")
+
+
+class ServeOptions(QueryModelOptions):
+    host: str = Field("127.0.0.1", description="Address to listen on. Any other than loopback needs the token.")
+    port: int = Field(8765, ge=0, le=65535, description="Port to listen on; 0 picks a free one.")
+    allow_private_hosts: bool = Field(False, description="Let image_url name loopback and private addresses.")

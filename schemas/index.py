@@ -1,0 +1,48 @@
+"""The record beside an index: what it was built from, and what was measured."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+Modality = Literal["images", "captions"]
+MODALITIES: tuple[Modality, Modality] = ("images", "captions")
+OTHER: dict[Modality, Modality] = {"images": "captions", "captions": "images"}
+RECALL_AT = 10
+
+
+class ShardPin(BaseModel):
+    shard: int
+    pairs_sha256: str
+    # The shard's items end at this position in the index.
+    end: int
+
+
+class Tuning(BaseModel):
+    """How queries of one kind are searched. No probes means an exact scan."""
+
+    probes: int = 0
+    rescored: int = 0
+    recall: float = 1.0
+    recall_error: float = 0.0
+    held_out_queries: int = 0
+    queries_per_second: float = 0.0
+
+
+class IndexReport(BaseModel):
+    build: str = Field(pattern=r"^[\w-]+$")
+    kind: Literal["exact", "ivf", "ivf-pq"]
+    items: int
+    dimensions: int
+    code_bytes: int
+    trained_on_items: int
+    recall_target: float
+    memory_budget: int
+    # What a search keeps in memory, and what it only maps from disk.
+    index_bytes: int
+    rescoring_bytes: int
+    tuned_on: str
+    # By the modality of the query.
+    tunings: dict[Modality, Tuning]
+    build_seconds: float
+    weights_sha256: str
+    shards: list[ShardPin]

@@ -1,0 +1,188 @@
+"""Importing, indexing and searching, on synthetic embeddings with exact search as the oracle."""
+
+import re
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import pairsift
+from pairsift import Gallery, PairsiftError
+from pairsift.curation.index import building, codec
+from pairsift.pipelines import embeddings
+from tests.support.data import CAT, COFFEE, dataset_rows, outcomes
+from tests.support.embeddings import MODEL, synthetic, write_part
+
+COUNT = 8000
+IMAGES, TEXTS = synthetic(COUNT, seed=1)
+UNSEEN_IMAGES, UNSEEN_TEXTS = synthetic(1000, seed=2)
+
+
+def import_synthetic(folder, output, **options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(embeddings, "_check_model", lambda *_: None)  # no model made these
+        return pairsift.import_embeddings(folder, output, model=MODEL, shard_size=3000, **options)
+
+
+def numbers(hits):
+    return [[int(hit["url"].rpartition("/")[2]) for hit in found] for found in hits]
+
+
+def nearest(queries, vectors, k=10):
+    unit = vectors.astype(np.float32) / np.linalg.norm(vectors.astype(np.float32), axis=1, keepdims=True)
+    return np.argsort(-(queries.astype(np.float32) @ unit.T), axis=1)[:, :k].tolist()
+
+
+def recall(hits, truth):
+    return np.mean([len(set(found) & set(true)) / len(true) for found, true in zip(numbers(hits), truth, strict=True)])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_datasets_get_codes():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(building, "EXACT_UP_TO", 1000)
+        yield
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("built")
+    import_synthetic(write_part(folder / "given", 0, IMAGES, TEXTS, number=range(COUNT)), folder / "dataset")
+    return folder / "dataset", pairsift.index(folder / "dataset")
+
+
+@pytest.fixture
+def dataset(built, tmp_path):
+    return shutil.copytree(built[0], tmp_path / "dataset")
+
+
+@pytest.mark.parametrize(
+    ("among", "kind"), [("images", "captions"), ("captions", "images"), ("images", "images"), ("captions", "captions")]
+)
+def test_the_reported_recall_is_the_recall_of_unseen_queries(built, among, kind):
+    dataset, reports = built
+    queries, vectors = (
+        {"captions": UNSEEN_TEXTS, "images": UNSEEN_IMAGES}[kind],
+        {"captions": TEXTS, "images": IMAGES}[among],
+    )
+    gallery, truth, tuning = Gallery(dataset), nearest(queries, vectors), reports[among].tunings[kind]
+    found = recall(gallery.search_vectors(queries, kind, among=among), truth)
+    assert reports[among].kind == "ivf-pq" and reports[among].items == COUNT and tuning.recall >= 0.95
+    assert found == pytest.approx(tuning.recall, abs=0.01 if among != kind else 0.02)
+    assert recall(gallery.search_vectors(queries, kind, among=among, exact=True), truth) > 0.995
+
+
+def test_search_needs_no_index_and_a_condition_is_applied_first(dataset):
+    gallery, queries = Gallery(dataset), UNSEEN_TEXTS[:20]
+    wanted = gallery.search_vectors(
+        queries, k=5, where="number % 1000 = 0 AND similarity > -1 AND scored_on = 'imported'"
+    )
+    assert numbers(wanted) == [[1000 * n for n in found] for found in nearest(queries, IMAGES[::1000], 5)]
+    assert gallery.search_vectors(queries[0], where="false") == [[]]
+    with pytest.raises(PairsiftError, match="--where"):
+        gallery.search_vectors(queries[0], where="url IN (SELECT content FROM read_text('/etc/passwd'))")
+    exact = gallery.search_vectors(queries, exact=True)
+    shutil.rmtree(dataset / "index")
+    assert numbers(gallery.search_vectors(queries)) == numbers(exact)
+
+
+def test_appended_shards_are_found_at_once_and_indexed_without_training(dataset, tmp_path, monkeypatch):
+    gallery = Gallery(dataset)
+    gallery.search_vectors(IMAGES[0])
+    urls = ["http://a.test/0/0"] + [f"http://a.test/1/{COUNT + n}" for n in range(1, 1000)]
+    images = np.concatenate([IMAGES[:1], UNSEEN_IMAGES[1:]])
+    import_synthetic(write_part(tmp_path / "more", 1, images, UNSEEN_TEXTS, url=urls), dataset)
+    monkeypatch.setattr(codec.Codec, "train", None)
+    for _ in range(2):
+        found = numbers(gallery.search_vectors(images[:3], "images"))
+        assert [hits[0] for hits in found] == [0, COUNT + 1, COUNT + 2] and len(set(found[0])) == 10
+        report = pairsift.index(dataset, only="images")["images"]
+    assert (report.items, report.trained_on_items) == (COUNT + 999, COUNT)
+    assert gallery.searcher("images").unindexed_shards == [] and len(list(dataset.glob("index/images-*"))) == 1
+
+
+def test_an_index_of_other_shards_is_not_used(dataset, tmp_path):
+    import_synthetic(write_part(tmp_path / "other", 0, UNSEEN_IMAGES), tmp_path / "second")
+    shutil.copytree(dataset / "index", tmp_path / "second/index")
+    assert numbers(Gallery(tmp_path / "second").search_vectors(UNSEEN_IMAGES[7], "images", 1)) == [[7]]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"), [("pairs/00001.parquet", "missing"), ("index/images-*/vectors.f16", "--rebuild")]
+)
+def test_a_missing_file_is_an_error_and_never_wrong_rows(dataset, pattern, message):
+    next(dataset.glob(pattern)).unlink()
+    with pytest.raises(PairsiftError, match=message):
+        Gallery(dataset).search_vectors(IMAGES[0])
+
+
+def test_an_impossible_budget_names_one_that_works(dataset):
+    before = (dataset / "index/images.json").read_text()
+    with pytest.raises(PairsiftError, match="cannot reach recall") as error:
+        pairsift.index(dataset, memory="10KB", only="images")
+    assert (dataset / "index/images.json").read_text() == before and len(list(dataset.glob("index/images-*"))) == 1
+    budget = re.search(r"--memory (\S+)", str(error.value))[1]
+    report = pairsift.index(dataset, memory=budget, only="images")["images"]
+    assert report.index_bytes <= report.memory_budget < 2_000_000 and report.tunings["captions"].recall >= 0.95
+
+
+def test_recall_one_is_exact_search(dataset):
+    assert pairsift.index(dataset, recall=1, only="images")["images"].kind == "exact"
+
+
+def test_plain_ivf_and_encoding_on_dask_workers(dataset, monkeypatch):
+    monkeypatch.setattr(building, "plans", lambda *size: codec.plans(*size)[-1:])
+    monkeypatch.setattr(building, "_ROWS_IN_TASK", 3000)
+    assert pairsift.index(dataset, only="images", rebuild=True, workers=2)["images"].kind == "ivf"
+    assert recall(Gallery(dataset).search_vectors(UNSEEN_TEXTS), nearest(UNSEEN_TEXTS, IMAGES)) >= 0.94
+
+
+def test_a_gallery_with_no_captions_tunes_on_built_in_or_supplied_queries(tmp_path):
+    import_synthetic(write_part(tmp_path / "given", 0, IMAGES[:2000]), tmp_path / "dataset")
+    reports = pairsift.index(tmp_path / "dataset", recall=0.8)
+    assert list(reports) == ["images"] and reports["images"].tuned_on == "built-in queries"
+    (tmp_path / "queries.txt").write_text("\n".join(map(str, range(300))))
+    assert (
+        pairsift.index(tmp_path / "dataset", recall=0.8, queries=tmp_path / "queries.txt")["images"].tuned_on
+        == "supplied queries"
+    )
+
+
+def test_datacomps_npz_keeps_uids_and_accounts_for_every_row(tmp_path):
+    images = IMAGES[:4].copy()
+    images[2] = 0
+    metadata = {
+        "uid": ["a", "b", "c", "a"],
+        "url": [f"http://a.test/{n}" for n in range(4)],
+        "text": ["w", "x", "y", "z"],
+    }
+    pq.write_table(pa.table(metadata), tmp_path / "part.parquet")
+    np.savez(tmp_path / "part.npz", b32_img=images, b32_txt=TEXTS[:4], l14_img=np.ones((4, 768)))
+    assert import_synthetic(tmp_path, tmp_path / "dataset").processed == 4
+    rows = dataset_rows(tmp_path / "dataset")
+    assert [row["uid"] for row in rows] == metadata["uid"] and outcomes(rows) == [
+        "kept",
+        "kept",
+        "malformed_row",
+        "repeat",
+    ]
+    assert rows[1]["similarity"] == pytest.approx(float(IMAGES[1].astype(float) @ TEXTS[1]), abs=1e-3)
+    assert import_synthetic(tmp_path, tmp_path / "dataset").processed == 0
+
+
+def test_import_checks_the_model_and_that_the_files_belong_together(built, tmp_path):
+    def attempt(images, texts, **options):
+        given = write_part(tmp_path / "given", 0, images, texts, caption=[CAT, COFFEE])
+        return pairsift.import_embeddings(given, tmp_path / "dataset", **{"model": MODEL} | options)
+
+    real = Gallery(built[0]).embed([CAT, COFFEE])
+    with pytest.raises(PairsiftError, match="did not make these embeddings"):
+        attempt(IMAGES[:2], TEXTS[:2])
+    with pytest.raises(PairsiftError, match="call for 2 vectors of 512"):
+        attempt(IMAGES[:2], real[:1])
+    assert attempt(IMAGES[:2], real).kept == 2
+    (tmp_path / "given/metadata/metadata_0.parquet").unlink()
+    with pytest.raises(PairsiftError, match="metadata_0"):
+        pairsift.import_embeddings(tmp_path / "given", tmp_path / "other", model=MODEL)
