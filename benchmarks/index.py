@@ -159,9 +159,10 @@ def over_http(name, command, texts, options):
                 median_ms=round(1000 * median, 1),
                 per_second_with_8_clients=round(count / (time.perf_counter() - started), 1),
             )
+            photo = next(options.data.glob("coco/images/*.jpg"))
             client = f"""from clip_retrieval.clip_client import ClipClient
 client = ClipClient("http://127.0.0.1:{PORT}/knn-service", "gallery", num_images=3)
-print("ClipClient:", len(client.query(text="a dog")), len(client.query(image="{next(options.data.glob("coco/images/*.jpg"))}")))"""
+print("ClipClient:", len(client.query(text="a dog")), len(client.query(image="{photo}")))"""
             if name == "pairsift serve" and not options.only_ours:
                 subprocess.run([peer(options.peers, "python"), "-c", client], check=True)
         finally:

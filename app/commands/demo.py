@@ -28,6 +28,8 @@ def command(
     read = f"import pandas; print(pandas.read_parquet({str(dataset / 'pairs')!r}))".replace("'", '"')
     print("\nTry next:")
     print(f"  python -c {shlex.quote(read)}")
+    print(f"  pairsift search {shlex.quote(str(dataset))} 'a hot drink'")
+    print(f"  pairsift serve {shlex.quote(str(dataset))}")
     print("  pairsift curate your-list.csv -o your-dataset     # columns: url, caption")
     print("  pairsift curate your-photos/ -o your-gallery")
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pairsift.schemas import tables
+from pairsift.schemas.gallery_options import IndexOptions, SearchOptions, ServeOptions
 from pairsift.schemas.options import CurateOptions, DownloadOptions, flag
 from pairsift.schemas.reasons import Reason
 
@@ -18,5 +19,7 @@ def test_every_reason_and_column_is_documented():
 
 
 def test_every_option_is_documented():
+    models = (CurateOptions, DownloadOptions, IndexOptions, SearchOptions, ServeOptions)
+    names = [name for model in models for name in model.model_fields]
     text = "".join(page.read_text() for page in DOCS.glob("*.md"))
-    assert [name for name in CurateOptions.model_fields | DownloadOptions.model_fields if flag(name) not in text] == []
+    assert [name for name in names if flag(name) not in text] == []
