@@ -13,7 +13,7 @@ from benchmarks import web
 from benchmarks.corpus import make_pairs
 from benchmarks.harness import CORES, PAIRSIFT, arguments, fresh, peer, peer_inference, report, timed
 from pairsift.curation.encoders.encoder import use_one_core
-from pairsift.curation.encoders.transformer import cpu_runs_bf16
+from pairsift.curation.encoders.transformer import Linear, cpu_runs_bf16
 from pairsift.schemas.options import DEFAULT_MODEL, DEFAULT_THRESHOLD
 
 
@@ -63,12 +63,13 @@ def reference_scores(pairs, work):
 def peak_flops():
     """The best rate of large matrix products on all cores at once, in the precision that `curate` chooses."""
     matrix = torch.randn(2048, 2048).to(torch.bfloat16 if cpu_runs_bf16() else torch.float32)
+    multiply = Linear(matrix, None, matrix.dtype)
 
     def best(_):
         times = []
         for _ in range(10):
             started = time.perf_counter()
-            matrix @ matrix
+            multiply(matrix)
             times.append(time.perf_counter() - started)
         return 2 * 2048**3 / min(times)
 

@@ -46,7 +46,8 @@ class VisionTower:
         self.patch = kernel.shape[-1]
         self.mean = 255 * torch.tensor(steps["mean"], device=kernel.device).repeat(self.patch**2)
         self.std = 255 * torch.tensor(steps["std"], device=kernel.device).repeat(self.patch**2)
-        self.embed_patches = Linear(kernel.permute(0, 2, 3, 1).flatten(1), None, dtype)
+        # Always float32: a plain patch embeds as a small difference of large terms, which the norm then magnifies.
+        self.embed_patches = Linear(kernel.permute(0, 2, 3, 1).flatten(1), None, torch.float32)
         self.class_token = weights["visual.class_embedding"]
         self.positions = weights["visual.positional_embedding"]
         self.norm_in, self.norm_out = (layer_norm(weights, "visual.ln_pre"), layer_norm(weights, "visual.ln_post"))
@@ -60,7 +61,7 @@ class VisionTower:
         count, grid = len(pixels), pixels.shape[1] // self.patch
         patches = pixels.view(count, grid, self.patch, grid, -1).transpose(2, 3).reshape(count * grid**2, -1)
         embedded = self.embed_patches(patches.float().sub_(self.mean).div_(self.std)).view(count, grid**2, -1)
-        tokens = torch.cat([self.class_token.expand(count, 1, -1), embedded.float()], dim=1) + self.positions
+        tokens = torch.cat([self.class_token.expand(count, 1, -1), embedded], dim=1) + self.positions
         sequences = Sequences(torch.full((count,), grid**2 + 1), causal=False, device=pixels.device)
         pooled = self.transformer.pooled(self.norm_in(tokens).flatten(0, 1), sequences)
         return self.norm_out(pooled) @ self.projection

@@ -6,6 +6,7 @@ run in `dtype`; the residual stream and the norms stay in float32, which halves 
 """
 
 from collections.abc import Callable, Mapping
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -16,8 +17,8 @@ QUICK_GELU_SCALE = 1.702
 
 
 class Linear:
-    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
-        self.dtype = dtype
+    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, fused: str = "none") -> None:
+        self.dtype, self._fused = dtype, fused
         self.weight = weight.to(dtype)
         self.bias = None if bias is None else bias.to(dtype)
         self.packed = _is_worth_packing(self.weight)
@@ -26,10 +27,24 @@ class Linear:
 
     def __call__(self, x: Tensor) -> Tensor:
         x = x.to(self.dtype)
-        if self.packed:
-            result: Tensor = torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
+        # MKL, which PyTorch would call for float32, leaves AVX-512 unused on AMD processors.
+        if self.packed or (x.is_cpu and self.dtype == torch.float32 and cpu_runs_bf16()):
+            fused = self._fused if self.packed else "none"
+            result: Tensor = torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, fused, [], "")
             return result
         return functional.linear(x, self.weight, self.bias)
+
+
+class QuickGeluLinear(Linear):
+    """A linear layer and then x * sigmoid(a * x), left a times too large: that is silu(a * x), which oneDNN fuses."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> None:
+        scale = QUICK_GELU_SCALE if _is_worth_packing(weight.to(dtype)) else None
+        super().__init__(weight * scale if scale else weight, bias * scale if scale else bias, dtype, "swish")
+
+    def __call__(self, x: Tensor) -> Tensor:
+        hidden = super().__call__(x)
+        return hidden if self.packed else functional.silu(hidden.mul_(QUICK_GELU_SCALE), inplace=True)
 
 
 def _is_worth_packing(weight: Tensor) -> bool:
@@ -37,6 +52,7 @@ def _is_worth_packing(weight: Tensor) -> bool:
     return weight.is_cpu and weight.dtype == torch.bfloat16 and cpu_runs_bf16()
 
 
+@cache
 def cpu_runs_bf16() -> bool:
     """Whether the processor has bf16 instructions. Emulated bf16 is slower than float32."""
     return torch._C._has_mkldnn and torch.cpu._is_avx512_bf16_supported()
@@ -84,7 +100,8 @@ class Block:
             weight, bias = weight[width:], bias[width:]
         self.project_in = Linear(weight, bias, dtype)
         self.project_out = linear("attn.out_proj")
-        self.expand = linear("mlp.c_fc")
+        expanding = QuickGeluLinear if quick_gelu else Linear
+        self.expand = expanding(weights[f"{name}.mlp.c_fc.weight"], weights[f"{name}.mlp.c_fc.bias"], dtype)
         self.contract = linear("mlp.c_proj", QUICK_GELU_SCALE if quick_gelu else 1)  # scaled back with its result
 
     def __call__(self, x: Tensor, sequences: Sequences) -> Tensor:
@@ -101,8 +118,6 @@ class Block:
         x += self.project_out(attended)
         hidden = self.expand(self.norm_2(x))
         if self.quick_gelu:
-            # x * sigmoid(a * x) is silu(a * x) / a, which needs no second buffer.
-            hidden = functional.silu(hidden.mul_(QUICK_GELU_SCALE), inplace=True)
             return x.add_(self.contract(hidden), alpha=1 / QUICK_GELU_SCALE)
         return x.add_(self.contract(functional.gelu(hidden)))
 

@@ -18,7 +18,7 @@ def synthetic(count, seed):
     return [(part / np.linalg.norm(part, axis=1, keepdims=True)).astype(np.float16) for part in (images, texts)]
 
 
-def write_part(folder, number, images, texts=None, **columns):
+def write_part(folder, number, /, images, texts=None, **columns):
     for name in ("img_emb", "text_emb", "metadata"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     np.save(folder / f"img_emb/img_emb_{number}.npy", images)
