@@ -17,6 +17,16 @@ COMMANDS = {
     "index": "Build nearest-neighbour indices with a measured recall.",
     "search": "Find a dataset's images or captions by text or by image.",
     "serve": "Explore a dataset in a browser, or through clip-retrieval's client.",
+    "sql": "Query a dataset's pairs and rejects with DuckDB.",
+    "select": "Make a subset by condition, score, sample or deduplication.",
+    "remove": "Apply a takedown list.",
+    "export": "Write training shards, a DataComp subset, embeddings or hard negatives.",
+    "check": "Verify a dataset's files and its row accounting.",
+    "report": "Write a page and a card about a dataset.",
+    "embed": "Give a dataset's pairs under another model.",
+    "eval": "Measure retrieval in both directions.",
+    "adapt": "Fit a small reranker to a dataset's pairs.",
+    "verify": "Have people judge pairs: export, serve and import.",
     "demo": "Curate a small sample and show what happened to each row.",
 }
 _MODULES = {"import": "import_embeddings"}
@@ -34,6 +44,9 @@ def _application(chosen: str | None) -> typer.Typer:
     for name, summary in COMMANDS.items():
         # Only the chosen command is imported, so that `--help` is quick.
         module = import_module(f"pairsift.commands.{_MODULES.get(name, name)}") if name == chosen else None
+        if group := getattr(module, "group", None):
+            application.add_typer(group, name=name, help=summary)
+            continue
         register = application.command(name, help=summary, context_settings=getattr(module, "SETTINGS", None))
         register(module.command if module else lambda: None)
     return application

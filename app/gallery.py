@@ -1,5 +1,6 @@
 """Searching a dataset from Python."""
 
+import hashlib
 import io
 import os
 import threading
@@ -11,33 +12,33 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pairsift.curation.encoders.encoder import Encoder, Vectors, load_encoder
-from pairsift.curation.images.decoding import Picture
+from pairsift.curation.encoders.bulk import decoded, embed_captions
+from pairsift.curation.encoders.encoder import Encoder, Vectors, encoder_of
+from pairsift.curation.files import PathLike, location
 from pairsift.curation.index.lookup import PairLookup
-from pairsift.curation.index.searching import Hit, Searcher
+from pairsift.curation.index.searching import Hit
+from pairsift.curation.ranking.ranker import Ranker
+from pairsift.curation.ranking.reranker import Item
 from pairsift.curation.sources.discovery import reading
 from pairsift.curation.store.dataset import Dataset
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.gallery_options import QueryModelOptions
+from pairsift.schemas.gallery_options import RankingOptions
 from pairsift.schemas.index import MODALITIES, Modality
-from pairsift.schemas.options import FetchOptions
-from pairsift.schemas.reasons import Rejected
 
 # A str is a text. A path, bytes or a Pillow image is an image.
 Query = str | os.PathLike[str] | bytes | Image.Image
 MAX_HITS = 10_000
 _QUERIES_AT_A_TIME = 1024
-_LIMITS = FetchOptions()
 
 
 class Gallery:
     """A dataset, opened for search. It follows the dataset as shards and indices are added or revised."""
 
-    def __init__(self, dataset: str | os.PathLike[str], **options: Any) -> None:
-        """`options` are `model`, `device` and `precision`."""
-        self._options = QueryModelOptions.parse(options)
+    def __init__(self, dataset: PathLike, **options: Any) -> None:
+        """`options` are `hubness`, `bank`, `rerank`, `depth`, `model`, `device` and `precision`."""
+        self._options = RankingOptions.parse(options)
         self._opening = threading.Lock()
-        self._open(Path(dataset).expanduser().absolute())
+        self._ranker = Ranker(Dataset(location(dataset)), self._options)
 
     def search(self, query: Query, k: int = 10, **how: Any) -> list[Hit]:
         """The `k` best hits, each a dict with `uid`, `url`, `caption` and `score`. See `search_batch`."""
@@ -52,13 +53,16 @@ class Gallery:
         exact: bool = False,
     ) -> list[list[Hit]]:
         """A str is a text; a pathlib.Path, bytes or a Pillow image is an image. `where` is SQL."""
+        _check(k, among)
         hits: dict[int, list[Hit]] = {}
         for kind in MODALITIES:
             places = [place for place, query in enumerate(queries) if isinstance(query, str) == (kind == "captions")]
             for start in range(0, len(places), _QUERIES_AT_A_TIME):
-                batch = places[start : start + _QUERIES_AT_A_TIME]
-                vectors = self.embed([queries[place] for place in batch])
-                hits.update(zip(batch, self.search_vectors(vectors, kind, k, among, where, exact), strict=True))
+                batch = [queries[place] for place in places[start : start + _QUERIES_AT_A_TIME]]
+                vectors = self.embed(batch)
+                items = list(map(_item, batch, vectors)) if self._options.rerank else None
+                found = self.ranker.search(vectors, items, kind, among, k, where=where, exact=exact)
+                hits.update(zip(places[start:], found, strict=False))
         return [hits[place] for place in range(len(queries))]
 
     def search_vectors(
@@ -70,68 +74,73 @@ class Gallery:
         where: str | None = None,
         exact: bool = False,
     ) -> list[list[Hit]]:
-        """Search with embeddings. `kind` says whether they are of images or captions, as an index is tuned for each."""
-        if not 1 <= k <= MAX_HITS or among not in MODALITIES or kind not in MODALITIES:
-            raise PairsiftError(f"-k must be from 1 to {MAX_HITS:,}, and --among images or captions.")
-        queries = np.array(vectors, np.float32, ndmin=2)
+        """Search with embeddings. `kind` says whether they are of images or captions: an index is tuned for each."""
+        _check(k, among, kind)
+        ranker, queries = self.ranker, np.array(vectors, np.float32, ndmin=2)
         lengths = np.linalg.norm(queries, axis=1, keepdims=True)
-        if queries.shape[1:] != (self.dataset.dimensions,) or not (np.isfinite(lengths) & (lengths > 0)).all():
-            raise PairsiftError(f"A query must be {self.dataset.dimensions} finite numbers, not all zero.")
-        return self.searcher(among).search(queries / lengths, kind, k, where, exact)
+        if queries.shape[1:] != (ranker.dataset.dimensions,) or not (np.isfinite(lengths) & (lengths > 0)).all():
+            raise PairsiftError(f"A query must be {ranker.dataset.dimensions} finite numbers, not all zero.")
+        return ranker.search(queries / lengths, None, kind, among, k, where=where, exact=exact)
 
     def embed(self, queries: Sequence[Query]) -> Vectors:
         """Queries that are all texts, or all images."""
-        with self._opening:
-            self._follow()
+        self._follow()
         texts = [query for query in queries if isinstance(query, str)]
         if not all(text.strip() for text in texts):
             raise PairsiftError("The query is empty. Give a text or an image.")
         if texts:
-            return self.encoder.embed_texts(texts)
-        return self.encoder.embed_images([self._prepared(query) for query in queries])
+            return embed_captions(self.encoder, texts)
+        labels = (os.fspath(query) if isinstance(query, os.PathLike) else "The image" for query in queries)
+        return self.encoder.embed_images(
+            [
+                decoded(_image_bytes(query), self.encoder.prepare, label)
+                for query, label in zip(queries, labels, strict=True)
+            ]
+        )
 
     @cached_property
     def encoder(self) -> Encoder:
-        return load_encoder(self.dataset.checkpoint(self._options.model), self._options.device, self._options.precision)
+        return encoder_of(self.dataset, self._options)
 
-    def searcher(self, among: Modality) -> Searcher:
-        with self._opening:
-            self._follow()
-            if among not in self._searchers:
-                self._searchers[among] = Searcher(self.dataset, among)
-            return self._searchers[among]
+    @property
+    def ranker(self) -> Ranker:
+        self._follow()
+        return self._ranker
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.ranker.dataset
 
     @property
     def pairs(self) -> PairLookup:
-        with self._opening:
-            self._follow()
-            return self._pairs
+        return self.ranker.pairs
 
     def _follow(self) -> None:
-        if self.dataset.has_changed():
-            model = self.dataset.model
-            self._open(self.dataset.root)
-            if not model.same_as(self.dataset.model):  # the folder was made anew
-                vars(self).pop("encoder", None)
+        with self._opening:
+            if (before := self._ranker.dataset).has_changed():
+                self._ranker = Ranker(Dataset(before.root), self._options)
+                if not before.model.same_as(self._ranker.dataset.model):  # the folder was made anew
+                    vars(self).pop("encoder", None)
 
-    def _open(self, root: Path) -> None:
-        self.dataset = Dataset(root)
-        self._pairs = PairLookup(self.dataset)
-        self._searchers: dict[Modality, Searcher] = {}
 
-    def _prepared(self, query: Query) -> Any:
-        if isinstance(query, Image.Image):  # through the decoder, so that it is turned and matted like a file
-            buffer = io.BytesIO()
-            (query.convert("RGB") if query.mode in ("CMYK", "YCbCr", "HSV", "F") else query).save(
-                buffer, "PNG", exif=query.getexif(), compress_level=0
-            )
-            query = buffer.getvalue()
-        label = "The image" if isinstance(query, bytes) else os.fspath(query)
-        if not isinstance(query, bytes):
-            with reading(Path(query)):
-                query = Path(query).read_bytes()
-        try:
-            with Picture(query, _LIMITS.max_pixels).pixels() as pixels:
-                return self.encoder.prepare(pixels)
-        except Rejected as problem:
-            raise PairsiftError(f"{label} cannot be used ({problem.reason}: {problem.detail}).") from None
+def _check(k: int, *modalities: str) -> None:
+    if not 1 <= k <= MAX_HITS or not set(modalities) <= set(MODALITIES):
+        raise PairsiftError(f"-k must be from 1 to {MAX_HITS:,}, and --among images or captions.")
+
+
+def _item(query: Query, vector: Vectors) -> Item:
+    if isinstance(query, str):
+        return Item(f"\0{query}", vector, query)  # apart from every caption's id
+    data = _image_bytes(query)
+    return Item(f"\0{hashlib.sha256(data).hexdigest()}", vector, lambda: data)
+
+
+def _image_bytes(query: Query) -> bytes:
+    if isinstance(query, bytes):
+        return query
+    if isinstance(query, Image.Image):  # through the decoder, so that it is turned and matted like a file
+        plain = query.convert("RGB") if query.mode in ("CMYK", "YCbCr", "HSV", "F") else query
+        plain.save(buffer := io.BytesIO(), "PNG", exif=query.getexif(), compress_level=0)
+        return buffer.getvalue()
+    with reading(Path(query)):
+        return Path(query).read_bytes()

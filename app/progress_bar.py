@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from rich.console import Console
@@ -40,6 +42,12 @@ class ProgressBar:
     def __exit__(self, *_: object) -> None:
         if not self._bar.disable:
             self._bar.stop()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.__exit__()
+        yield
+        self.__enter__()
 
     def stage(self, name: str, total: int | None = None) -> None:
         self._bar.remove_task(self._task)

@@ -10,11 +10,21 @@ MODEL = "ViT-B-32/openai"
 _PART = 100_000
 
 
+def curated(data, work, split):
+    pairsift.curate(data / f"flickr8k/{split}.parquet", work / f"flickr-{split}", threshold=None)
+    return work / f"flickr-{split}"
+
+
+def under_siglip(dataset):
+    pairsift.embed(dataset, output := dataset.with_name(f"{dataset.name}-siglip"), model="hf-hub:timm/ViT-B-16-SigLIP")
+    return output
+
+
 def flickr8k(data, work):
     """The 2,500 images; the training captions with their images' positions; and the test captions."""
-    output = work / "flickr8k"
-    pairsift.curate([data / f"flickr8k/{split}.parquet" for split in ("test", "train")], output, threshold=None)
-    pairs = pq.read_table(output / "pairs").to_pandas()
+    pairs = pa.concat_tables(
+        pq.read_table(curated(data, work, split) / "pairs") for split in ("test", "train")
+    ).to_pandas()
     images = pairs.drop_duplicates("image_id").reset_index()
     pairs["image"] = pairs.image_id.map({name: position for position, name in enumerate(images.image_id)})
     test, train = (pairs[pairs.input_file == f"{split}.parquet"] for split in ("test", "train"))

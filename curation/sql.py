@@ -1,23 +1,29 @@
 """DuckDB connections with the settings that every query of ours wants."""
 
 import glob
+import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from tempfile import gettempdir
 
 import duckdb
+
+from pairsift.curation.files import is_remote, store_of
 
 MEMORY_LIMIT = "350MB"
 
 
-def connect(spill_folder: Path) -> duckdb.DuckDBPyConnection:
+def connect(spill_folder: Path | None = None, memory: str = MEMORY_LIMIT) -> duckdb.DuckDBPyConnection:
     """For queries over a whole input, which spill to disk and do not grow in memory."""
+    if spill_folder is None or is_remote(spill_folder):
+        spill_folder = Path(gettempdir(), f"pairsift-{uuid.uuid4().hex}")  # DuckDB makes and removes it
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
             "temp_directory": str(spill_folder),
             "preserve_insertion_order": False,
-            "memory_limit": MEMORY_LIMIT,
+            "memory_limit": memory,
         }
     )
     # Each thread needs a share of the limit.
@@ -37,6 +43,13 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def literal_paths(paths: Iterable[Path]) -> list[str]:
+def literal_paths(connection: duckdb.DuckDBPyConnection, paths: Iterable[Path]) -> list[str]:
     """DuckDB reads every path as a glob, and a folder may be called `run[2]`."""
+    paths = list(paths)
+    if paths and is_remote(paths[0]) and not connection.filesystem_is_registered(str(paths[0]).partition(":")[0]):
+        connection.register_filesystem(store_of(paths[0])[0])
     return [glob.escape(str(path)) for path in paths]
+
+
+def quoted_text(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

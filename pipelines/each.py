@@ -5,10 +5,13 @@ from typing import Any, TypeVar
 
 from pairsift.runners.execution import run_pipeline
 from pairsift.runners.overlap import Overlapped
-from pairsift.runners.placement import Placement
+from pairsift.runners.placement import Placement, place
 from pairsift.runners.quiet_beam import beam
+from pairsift.schemas.options import RunOptions
 
 Task = TypeVar("Task")
+# A runner holds a graph node for each task, so a larger job is several pipelines in turn.
+TASKS_IN_PIPELINE = 10_000
 
 
 class ForEach(beam.PTransform):  # type: ignore[misc]
@@ -21,4 +24,11 @@ class ForEach(beam.PTransform):  # type: ignore[misc]
 
 
 def run_each(work: Callable[[Task], None], tasks: Sequence[Task], placement: Placement, overlap: int = 1) -> None:
-    run_pipeline(ForEach(work, tasks, overlap), placement, overlap)
+    for start in range(0, len(tasks), TASKS_IN_PIPELINE):
+        run_pipeline(ForEach(work, tasks[start : start + TASKS_IN_PIPELINE], overlap), placement, overlap)
+
+
+def run_shard_work(work: Callable[[Task], None], tasks: Sequence[Task], options: RunOptions) -> None:
+    """For work in Arrow, NumPy and hashlib, which release the interpreter's lock: two tasks at once in a process."""
+    placement = place(options, len(tasks), 2)
+    run_each(work, tasks, placement, min(2, placement.cores or 1))

@@ -1,31 +1,28 @@
 """`import`: plan existing embeddings' metadata like any list, and write each shard with its vectors."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from pairsift.curation.encoders.checkpoints import Checkpoint, find_checkpoint
 from pairsift.curation.encoders.encoder import load_encoder
 from pairsift.curation.shards.importing import ImportTask, import_shard, unit_vectors
 from pairsift.curation.sources.discovery import reading
 from pairsift.curation.sources.embeddings import EmbeddingSource, open_embeddings
+from pairsift.curation.store.damage import generation_to_write, survey
 from pairsift.curation.store.folder import OutputFolder
-from pairsift.curation.store.planning import plan_inputs
+from pairsift.curation.store.planning import plan_inputs, planned_rows
 from pairsift.curation.store.resuming import begin
 from pairsift.curation.store.source_columns import stored_schema
-from pairsift.pipelines.each import run_each
-from pairsift.pipelines.progress import Progress
-from pairsift.runners.placement import place
+from pairsift.pipelines.derived import finish
+from pairsift.pipelines.each import run_shard_work
+from pairsift.pipelines.progress import Progress, committing
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import ImportOptions
 from pairsift.schemas.manifest import Manifest
 from pairsift.schemas.summary import Summary
-
-_CORES_PER_WORKER = 2
 
 
 def import_embeddings(inputs: Sequence[str], output: Path, options: ImportOptions, progress: Progress) -> Summary:
@@ -40,25 +37,20 @@ def import_embeddings(inputs: Sequence[str], output: Path, options: ImportOption
         progress.stage("Reading the metadata")
         locations = plan_inputs(folder, manifest, sources, progress.advance)
         by_location, schema = {source.location: source for source in sources}, stored_schema(manifest)
-        tasks = []
+        tasks, states = [], survey(folder)[0]
         for position, record in enumerate(manifest.inputs):
             for shard in record.shards():
-                if done := folder.commit_of(shard, 0):
-                    folder.publish(done)
-                elif position not in locations:
+                if (generation := generation_to_write(states, shard)) is None:
+                    continue
+                if position not in locations:
                     raise PairsiftError(f"There is work left in {record.name}. Name it as an input again.")
-                else:
-                    source = by_location[locations[position]]
-                    tasks.append(
-                        ImportTask(folder, shard, options.shard_size, schema, record.name, source.images, source.texts)
-                    )
-        progress.stage("Writing shards")
-        if tasks:
-            placement = place(options, len(tasks), _CORES_PER_WORKER)
-            run_each(import_shard, tasks, placement, overlap=min(placement.threads, _CORES_PER_WORKER))
-        folder.clear_staging()
-        counts = sum((Counter(commit.counts) for commit in folder.latest_commits()), Counter[str]())
-    rows = sum(pq.read_metadata(folder.plan_path(task.shard)).num_rows for task in tasks)
+                source = by_location[locations[position]]
+                arrays = (source.images, source.texts)
+                tasks.append(ImportTask(folder, shard, generation, options.shard_size, schema, record.name, *arrays))
+        rows = planned_rows(folder, manifest, (task.shard for task in tasks))
+        with committing(folder, "Writing shards", rows, len(tasks), progress):
+            run_shard_work(import_shard, tasks, options)
+        counts = finish(folder, options, progress)
     return Summary.of(output, counts, rows, None, time.monotonic() - started)
 
 

@@ -1,20 +1,25 @@
 """`index`: gather the distinct items, train on a sample, encode in parallel, merge, tune and publish."""
 
-import shutil
 import time
 import uuid
+from contextlib import suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from pairsift.curation.index import queries
 from pairsift.curation.index.building import EncodeTask, IndexBuilder, encode_range
-from pairsift.curation.index.storage import build_of, publish, read_report, valid_pins
+from pairsift.curation.index.reports import index_name, read_report, valid_pins
+from pairsift.curation.index.storage import Build, drop_builds
+from pairsift.curation.ranking.hubness import Correction, unfolding
+from pairsift.curation.ranking.ranker import bank_for
 from pairsift.curation.store.dataset import Dataset
 from pairsift.pipelines.progress import Progress
 from pairsift.runners.placement import place
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import IndexOptions
-from pairsift.schemas.index import MODALITIES, OTHER, IndexReport, Modality
+from pairsift.schemas.index import HUBNESS_METHODS, MODALITIES, OTHER, IndexReport, Modality
+from pairsift.schemas.options import RunOptions
 
 _CORES_PER_WORKER = 64  # FAISS has threads of its own
 
@@ -37,48 +42,67 @@ def index(root: Path, options: IndexOptions, progress: Progress) -> dict[Modalit
     return reports
 
 
+def purge(dataset: Dataset, running: RunOptions) -> None:
+    """After a takedown, leave no index that holds a revised shard's rows. Those that can be are built again."""
+    for modality, method in product(MODALITIES, (None, *HUBNESS_METHODS)):
+        name, report = index_name(modality, method), None
+        with suppress(PairsiftError):
+            report = read_report(dataset, name)
+            if report and len(valid_pins(dataset, report)) < len(report.shards):
+                goal = {"recall": report.recall_target, "memory": report.memory_budget, "hubness": method}
+                options = IndexOptions.parse(goal | running.model_dump(include=set(RunOptions.model_fields)))
+                can_rebuild, report = bool(dataset.shards) and report.bank is None, None
+                report = _index_one(dataset, modality, None, options) if can_rebuild else None
+        if report is None:
+            (dataset.root / "index" / f"{name}.json").unlink(missing_ok=True)
+        drop_builds(dataset, name, report.build if report else None)
+
+
 def _index_one(
     dataset: Dataset, modality: Modality, supplied: list[str] | None, options: IndexOptions
 ) -> IndexReport | None:
-    started = time.monotonic()
+    started, name, bank = time.monotonic(), index_name(modality, options.hubness), bank_for(dataset, options.bank)
     supplied = supplied if modality == "images" else None
-    earlier = None if options.rebuild or supplied else read_report(dataset, modality)
+    earlier = None if options.rebuild or supplied else read_report(dataset, name)
     if earlier:
-        build_of(dataset, earlier.build).open(earlier)
-        same_goal = (earlier.recall_target, earlier.memory_budget) == (options.recall, options.memory)
-        if same_goal and len(valid_pins(dataset, earlier)) == len(earlier.shards) == len(dataset.shards):
+        Build.of(dataset, earlier).open(earlier)
+        goal = (options.recall, options.memory, bank and bank.digest)
+        is_current = len(valid_pins(dataset, earlier)) == len(earlier.shards) == len(dataset.shards)
+        if is_current and goal == (earlier.recall_target, earlier.memory_budget, earlier.bank):
             return earlier
-    build = build_of(dataset, f"{modality}-{uuid.uuid4().hex}")
+    correction = Correction.from_dataset(options.hubness, bank or dataset, modality) if options.hubness else None
+    build = Build(dataset, f"{name}-{uuid.uuid4().hex}", dataset.dimensions + bool(correction))
     try:
-        pins = build.write_items(dataset, modality)
+        pins = build.write_items(dataset, modality, correction)
         if not pins[-1].end:
-            shutil.rmtree(build.folder)
+            build.discard()
             return None
         load_queries = partial(_queries, dataset, modality, supplied, options)
         builder = IndexBuilder(
             dataset, modality, build, pins, options.recall, options.memory, load_queries, partial(_encode, options)
         )
-        report = builder.run(earlier)
+        report = builder.run(None if correction else earlier)  # a new bank changes every code
     except BaseException:
-        shutil.rmtree(build.folder, ignore_errors=True)
+        build.discard()
         raise
-    report.build_seconds = round(time.monotonic() - started, 1)
-    publish(dataset, modality, report)
+    report.bank, report.build_seconds = bank.digest if bank else None, round(time.monotonic() - started, 1)
+    build.publish(name, report)
     return report
 
 
 def _queries(
     dataset: Dataset, modality: Modality, supplied: list[str] | None, options: IndexOptions
 ) -> tuple[queries.Queries, str]:
+    found, origin = None, f"the dataset's {OTHER[modality]}"
     if not supplied:
-        own = queries.own_queries(dataset, OTHER[modality], modality, queries.MOST)
-        if modality == "captions" or len(own.vectors) >= queries.FEWEST:
-            return own, f"the dataset's {OTHER[modality]}"
-    from pairsift.curation.encoders.encoder import load_encoder
+        found = queries.own_queries(dataset, OTHER[modality], modality, queries.MOST)
+    if found is None or (modality == "images" and len(found.vectors) < queries.FEWEST):
+        from pairsift.curation.encoders.bulk import embed_captions
+        from pairsift.curation.encoders.encoder import encoder_of
 
-    texts = supplied or queries.built_in_texts()
-    vectors = load_encoder(dataset.checkpoint(options.model), options.device, options.precision).embed_texts(texts)
-    return queries.Queries(vectors, [None] * len(texts)), "supplied queries" if supplied else "built-in queries"
+        texts, origin = supplied or queries.built_in_texts(), "supplied queries" if supplied else "built-in queries"
+        found = queries.Queries(embed_captions(encoder_of(dataset, options), texts), [None] * len(texts))
+    return found._replace(vectors=unfolding(found.vectors)) if options.hubness else found, origin
 
 
 def _encode(options: IndexOptions, tasks: list[EncodeTask]) -> None:

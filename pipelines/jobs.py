@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
+from dask.system import cpu_count
 
-from pairsift.curation.encoders.checkpoints import find_checkpoint
+from pairsift.curation.encoders.checkpoints import Checkpoint, find_checkpoint
 from pairsift.curation.fetch.guards import read_domains
+from pairsift.curation.files import location
 from pairsift.curation.filters.rows import Condition
 from pairsift.curation.sources.columns import NO_COLUMN, source_name
 from pairsift.curation.sources.discovery import open_sources, reading
@@ -15,6 +17,7 @@ from pairsift.curation.sources.source import Source
 from pairsift.curation.store.dataset_layout import DatasetLayout
 from pairsift.curation.store.download_layout import DownloadLayout
 from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.takedowns import Takedowns
 from pairsift.pipelines.collect import Collection
 from pairsift.pipelines.progress import Progress
 from pairsift.runners.placement import place
@@ -27,6 +30,8 @@ from pairsift.schemas.options import (
     CollectOptions,
     CurateOptions,
     DownloadOptions,
+    ModelOptions,
+    RunOptions,
     flag,
 )
 from pairsift.schemas.summary import Summary
@@ -39,6 +44,7 @@ def curate(inputs: Sequence[str | Path], output: Path, options: CurateOptions, p
     started = time.monotonic()
     folder = OutputFolder(output, output)
     sources = _checked_sources(inputs, options, need_caption=True)
+    blocklist = Takedowns.from_list(location(options.blocklist)) if options.blocklist else Takedowns()
     stored = folder.read_manifest()
     stored = stored if stored and stored.inputs else None
     progress.stage("Loading the model")
@@ -46,11 +52,8 @@ def curate(inputs: Sequence[str | Path], output: Path, options: CurateOptions, p
     threshold = _threshold(options, sources, stored, checkpoint.record.name)
     wanted = Manifest(kind="dataset", model=checkpoint.record, threshold=threshold, settings=options.identity())
 
-    from pairsift.curation.encoders.encoder import load_encoder
-
-    on_gpu = load_encoder(checkpoint, options.device, options.precision).device.type == "cuda"
-    cores = _CORES_FOR_IMAGES if on_gpu else _CORES_FOR_A_CPU_MODEL
-    collection = Collection(folder, DatasetLayout(options.encode_format), options, checkpoint, cores, progress)
+    layout, cores = DatasetLayout(options.encode_format), cores_for_model(checkpoint, options, options)
+    collection = Collection(folder, layout, options, checkpoint, cores, progress, blocklist)
     return Summary.of(output, *collection.run(sources, wanted), threshold, time.monotonic() - started)
 
 
@@ -65,6 +68,18 @@ def download(inputs: Sequence[str | Path], output: Path, options: DownloadOption
     wanted = Manifest(kind="download", settings=options.identity())
     collection = Collection(folder, layout, options, None, _CORES_FOR_IMAGES, progress)
     return Summary.of(output, *collection.run(sources, wanted), None, time.monotonic() - started)
+
+
+def cores_for_model(checkpoint: Checkpoint, options: ModelOptions, running: RunOptions) -> int:
+    """Cores for each worker, so that each GPU has one. Where the work is here, this also shows that the model loads."""
+    if running.scheduler or running.runner not in (None, "local", "dask"):
+        return _CORES_FOR_A_CPU_MODEL
+    from pairsift.curation.encoders.encoder import gpu_count, load_encoder
+
+    gpus = gpu_count(options.device)
+    if gpus <= 1 and running.runner != "dask" and (running.workers or 1) == 1:
+        load_encoder(checkpoint, options.device, options.precision)
+    return -(-cpu_count() // gpus) if gpus else _CORES_FOR_A_CPU_MODEL
 
 
 def _checked_sources(inputs: Sequence[str | Path], options: CollectOptions, need_caption: bool) -> list[Source]:

@@ -1,8 +1,11 @@
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
+
+from pairsift.curation.files import file_sizes, is_remote, make_folder
+from pairsift.curation.store.folder import OutputFolder
 
 
 class Progress(Protocol):
@@ -11,24 +14,16 @@ class Progress(Protocol):
 
 
 @contextmanager
-def following(folder: Path, progress: Progress) -> Iterator[None]:
-    """Pass on the counts of rows that workers keep in `folder`, one file each."""
-    folder.mkdir(parents=True, exist_ok=True)
+def polling(count: Callable[[], int], progress: Progress, seconds: float) -> Iterator[None]:
+    """Keep `progress` at a count of rows that workers, wherever they are, make grow."""
     stop = threading.Event()
-    seen: dict[Path, int] = {}
-
-    def poll() -> None:
-        for path in folder.iterdir():
-            with suppress(ValueError):  # caught half written
-                count = max(int(path.read_text()), seen.get(path, 0))
-                progress.advance(count - seen.get(path, 0))
-                seen[path] = count
 
     def follow() -> None:
-        with suppress(OSError):
-            while not stop.wait(0.25):
-                poll()
-            poll()
+        shown = 0
+        while not stop.wait(seconds):
+            with suppress(Exception):  # a file half written, or the store away: the work itself reports what matters
+                progress.advance((now := max(shown, count())) - shown)
+                shown = now
 
     thread = threading.Thread(target=follow, daemon=True)
     thread.start()
@@ -37,3 +32,24 @@ def following(folder: Path, progress: Progress) -> Iterator[None]:
     finally:
         stop.set()
         thread.join()
+
+
+@contextmanager
+def following(folder: Path, progress: Progress) -> Iterator[None]:
+    """Pass on the counts of rows that workers keep in `folder`, one file each."""
+    make_folder(folder)
+
+    def count() -> int:
+        return sum(int((folder / name).read_text()) for name in file_sizes(folder))
+
+    with polling(count, progress, 5 if is_remote(folder) else 0.25):
+        yield
+
+
+@contextmanager
+def committing(folder: OutputFolder, stage: str, rows: int, shards: int, progress: Progress) -> Iterator[None]:
+    """For a stage that adds one commit record for each of `shards`."""
+    progress.stage(stage, rows)
+    before = len(file_sizes(commits := folder.state / "commits"))
+    with polling(lambda: rows * (len(file_sizes(commits)) - before) // max(1, shards), progress, 0.5 + shards / 1000):
+        yield

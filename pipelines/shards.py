@@ -13,12 +13,12 @@ from pairsift.runners.placement import Placement
 OVERLAP = 8
 
 
-def _process(job: Job, task: ShardTask) -> None:
-    process_shard(job, task, workshop_for(job))
+def _process(job: Job, placement: Placement, task: ShardTask) -> None:
+    process_shard(job, task, workshop_for(job, *placement.this_worker()))
 
 
 def run_shards(job: Job, tasks: Sequence[ShardTask], placement: Placement) -> None:
     try:
-        run_each(partial(_process, job), tasks, placement, OVERLAP)
+        run_each(partial(_process, job, placement), tasks, placement, OVERLAP)
     finally:
         close_workshop(job)

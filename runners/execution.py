@@ -1,4 +1,4 @@
-"""Running a pipeline in this process or on a local Dask cluster."""
+"""Running a pipeline in this process, on Dask, or on another Beam runner."""
 
 import pickle
 import subprocess
@@ -8,15 +8,22 @@ from typing import Any
 
 from pairsift.runners.placement import Placement
 from pairsift.runners.quiet_beam import FnApiRunner, PipelineOptions, beam, quietly
-from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.errors import PairsiftError, first_line, is_storage_error
 
 
 def run_pipeline(transform: Any, placement: Placement, overlap: int) -> None:
     """Run one straight pipeline to its end. Errors come back as they were raised, not as Beam wraps them."""
-    if placement.on_dask:
-        _run_in_dask_driver(transform, placement.workers, overlap)
+    if placement.runner == "dask":
+        _run_in_dask_driver(transform, placement, overlap)
     else:
-        run_with(FnApiRunner(), transform, [])
+        run_with(FnApiRunner() if placement.runner == "local" else _named(placement.runner), transform, placement.flags)
+
+
+def _named(runner: str) -> Any:
+    try:
+        return beam.runners.create_runner(runner)
+    except (ValueError, ImportError) as error:
+        raise PairsiftError(f"--runner {runner} is not local, dask or a Beam runner ({first_line(error)}).") from None
 
 
 def run_with(runner: Any, transform: Any, flags: Sequence[str]) -> None:
@@ -30,20 +37,20 @@ def run_with(runner: Any, transform: Any, flags: Sequence[str]) -> None:
                 raise KeyboardInterrupt from None
             if isinstance(cause, PairsiftError):
                 raise type(cause)(str(cause).partition(" [while running")[0]) from None
-            if isinstance(cause, OSError) and cause.errno:
+            if is_storage_error(cause):
                 raise cause from None
             cause = cause.__cause__ or cause.__context__
         raise
 
 
-def _run_in_dask_driver(transform: Any, workers: int, overlap: int) -> None:
+def _run_in_dask_driver(transform: Any, placement: Placement, overlap: int) -> None:
     """In a process of its own, Dask needs no `__main__` guard in the user's script and no idle event loop."""
     quiet = "-Wignore::UserWarning:multiprocessing.resource_tracker"
     command = [sys.executable, "-P", quiet, "-m", "pairsift.runners.dask_driver"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as driver:
         assert driver.stdin and driver.stdout
         try:
-            pickle.dump((transform, workers, overlap), driver.stdin)
+            pickle.dump((transform, placement, overlap), driver.stdin)
             driver.stdin.flush()
             problem = pickle.load(driver.stdout)
         except (EOFError, BrokenPipeError):

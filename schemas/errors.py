@@ -2,6 +2,13 @@ class PairsiftError(Exception):
     """A problem that the user can fix. The message is one line and says what to do."""
 
 
+def is_storage_error(error: BaseException) -> bool:
+    """Whether a disk or an object store failed. The stores' clients do not all raise OSError."""
+    library = type(error).__module__.partition(".")[0]
+    through_duckdb = library == "_duckdb" and type(error).__name__ in ("IOException", "Error")
+    return isinstance(error, OSError) or through_duckdb or library in ("botocore", "aiobotocore", "aiohttp", "gcsfs")
+
+
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote."""
     lines = str(error).strip().splitlines()

@@ -1,12 +1,14 @@
 """The record beside an index: what it was built from, and what was measured."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
 Modality = Literal["images", "captions"]
 MODALITIES: tuple[Modality, Modality] = ("images", "captions")
 OTHER: dict[Modality, Modality] = {"images": "captions", "captions": "images"}
+Hubness = Literal["nnn", "qb-norm"]
+HUBNESS_METHODS: tuple[Hubness, Hubness] = ("nnn", "qb-norm")
 RECALL_AT = 10
 
 
@@ -46,3 +48,7 @@ class IndexReport(BaseModel):
     build_seconds: float
     weights_sha256: str
     shards: list[ShardPin]
+    # For a corrected index whose bank is another dataset, that dataset's digest.
+    bank: str | None = None
+    # The SHA-256 of each file in the build's folder.
+    files: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], str] = {}

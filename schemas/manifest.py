@@ -41,14 +41,26 @@ class InputRecord(BaseModel):
             yield from range(start, stop)
 
 
+class Step(BaseModel):
+    """One command that made a dataset from another."""
+
+    command: Literal["select", "embed"]
+    options: dict[str, Any]
+    parent: str
+    parent_digest: str
+    parent_model: str
+    parent_threshold: float | None
+
+
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
-    kind: Literal["dataset", "imported", "download"]
+    kind: Literal["dataset", "imported", "derived", "download"]
     model: ModelRecord | None = None
     threshold: float | None = None
     settings: dict[str, Any]
     inputs: list[InputRecord] = []
     shards: int = 0
+    steps: list[Step] = []
     # The `source_` columns of all inputs: an Arrow IPC schema in base64.
     source_schema: str = ""
 

@@ -24,6 +24,15 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 
 
+# A path, or an s3:// or gs:// address, which Path would mangle.
+Location = Annotated[str, BeforeValidator(lambda value: value if isinstance(value, str) else str(value))]
+
+
+Locations = Annotated[
+    list[Location], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+]
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -52,7 +61,7 @@ class InputOptions(Options):
     caption_col: str | None = Field(None, description="Column of captions, or 'none'. Usual names are found.")
     bbox_col: str = Field("face_bboxes", description="Column of boxes to blur in stored images.")
     hash_col: str = Field("sha256", description="Column of SHA-256 sums to check, or 'none'.")
-    root: Path | None = Field(None, description="Folder that local paths start from and may not leave.")
+    root: Location | None = Field(None, description="Folder that local paths start from and may not leave.")
     shard_size: int = Field(10_000, ge=1, le=100_000, description="Input rows in a shard.")
 
 
@@ -120,9 +129,11 @@ class ImageOptions(Options):
 
 class RunOptions(Options):
     workers: int | None = Field(None, ge=1, description="Worker processes. Chosen from the cores if omitted.")
-    runner: Literal["local", "dask"] | None = Field(
-        None, description="In this process, or on a local Dask cluster (the default for several workers)."
+    runner: str | None = Field(
+        None, description="local (in this process), dask (the default for several workers), or a Beam runner's name."
     )
+    scheduler: str | None = Field(None, description="Address of your Dask scheduler. Without it, Dask runs locally.")
+    beam_option: list[str] = Field([], description="A flag for another Beam runner, such as --project=NAME.")
 
 
 class ModelOptions(Options):
@@ -149,6 +160,7 @@ class CollectOptions(RunOptions, ImageOptions, FetchOptions, FilterOptions, Inpu
 
 
 class CurateOptions(CollectOptions, ModelOptions):
+    blocklist: Location | None = Field(None, description="Takedown list: uids, URLs, domains or hashes never to keep.")
     threshold: Annotated[Annotated[float, Field(ge=-1, le=1)] | None, BeforeValidator(_none_by_name)] = Field(
         None, description="Lowest score kept, or 'none'. 0.28 for lists under the default model."
     )

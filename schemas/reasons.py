@@ -37,6 +37,7 @@ class Reason(StrEnum):
     # Decided from the image.
     HASH_MISMATCH = auto()
     NOT_AN_IMAGE = auto()
+    DECODER_CRASH = auto()
     TOO_MANY_PIXELS = auto()
     EXTREME_ASPECT = auto()
     SMALL_FILE = auto()
@@ -44,6 +45,12 @@ class Reason(StrEnum):
     ASPECT_RATIO = auto()
     PLACEHOLDER = auto()
     LOW_SIMILARITY = auto()
+    # Decided later, by `select` and `remove`.
+    EXCLUDED = auto()
+    DUPLICATE = auto()
+    NEAR_DUPLICATE = auto()
+    NOT_SAMPLED = auto()
+    TAKEN_DOWN = auto()
 
 
 TRANSIENT = frozenset(
@@ -56,6 +63,10 @@ TRANSIENT = frozenset(
         Reason.HOST_DOWN,
     }
 )
+
+
+_ORDER = list(Reason)
+FETCH_FAILURES = frozenset(_ORDER[_ORDER.index(Reason.BAD_URL) : _ORDER.index(Reason.EXTREME_ASPECT) + 1])
 
 
 class Rejected(Exception):

@@ -3,6 +3,8 @@
 import pyarrow as pa
 
 SOURCE_PREFIX = "source_"
+EMBEDDINGS = ("image_embedding", "text_embedding")
+HASHES = ("md5", "sha1", "sha256")
 
 ID_COLUMNS = ("uid", "image_id", "caption_id")
 _PAIR = [(name, pa.string()) for name in (*ID_COLUMNS, "url", "caption")]
@@ -52,6 +54,7 @@ PAIR_RESULTS = pa.schema(
         ("image_tar", pa.string()),
         ("image_offset", pa.int64()),
         ("image_length", pa.int64()),
+        ("image_crc32", pa.int64()),
         ("image_embedding", pa.list_(pa.float16())),
         ("text_embedding", pa.list_(pa.float16())),
     ]

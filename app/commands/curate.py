@@ -1,18 +1,16 @@
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from pairsift import api
+from pairsift.api import collecting
 from pairsift.commands.closing import close_with
-from pairsift.commands.flags import Inputs, Json, flags_from
+from pairsift.commands.flags import Inputs, Json, Output, flags_from
 from pairsift.schemas.options import CurateOptions
 
 
 @flags_from(CurateOptions)
 def command(
     inputs: Inputs,
-    output: Annotated[str, typer.Option("-o", "--output", metavar="DATASET", help="Folder to write or resume.")],
+    output: Output,
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    close_with(api.curate(inputs, output, **options), as_json)
+    close_with(collecting.curate(inputs, output, **options), as_json)

@@ -6,9 +6,23 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from pairsift import api
+from pairsift.api import collecting
 from pairsift.commands.closing import close_with
 from pairsift.commands.flags import Json
+
+_NEXT = """
+Try next. Training data:
+  pairsift report {dataset} --thumbnails -o {report}
+  pairsift export {dataset} -o {shards}
+A gallery:
+  pairsift search {dataset} 'a hot drink'
+  pairsift serve {dataset}
+Labels from people:
+  pairsift verify export {dataset} -o {batch} --judgements 1
+  pairsift verify serve {batch}
+  pairsift verify import {batch} -o {labels}
+  pairsift eval {dataset} --positives {labels}
+Your own data: `pairsift curate list.csv -o dataset` (columns url and caption), or a folder of photos."""
 
 
 def command(
@@ -17,7 +31,7 @@ def command(
     ] = "pairsift-demo",
     as_json: Json = False,
 ) -> None:
-    summary = api.demo(output)
+    summary = collecting.demo(output)
     if as_json:
         close_with(summary, as_json)
         return
@@ -25,13 +39,9 @@ def command(
     Console().print(_rows(dataset))
     print(f"\nA pair is kept when its CLIP score is at least {summary.threshold}.\n")
     close_with(summary, as_json)
-    read = f"import pandas; print(pandas.read_parquet({str(dataset / 'pairs')!r}))".replace("'", '"')
-    print("\nTry next:")
-    print(f"  python -c {shlex.quote(read)}")
-    print(f"  pairsift search {shlex.quote(str(dataset))} 'a hot drink'")
-    print(f"  pairsift serve {shlex.quote(str(dataset))}")
-    print("  pairsift curate your-list.csv -o your-dataset     # columns: url, caption")
-    print("  pairsift curate your-photos/ -o your-gallery")
+    quoted = shlex.quote(str(dataset))
+    beside = {name: shlex.quote(str(Path(output, name))) for name in ("shards", "report.html", "batch", "labels")}
+    print(_NEXT.format_map({"dataset": quoted, "report": beside.pop("report.html")} | beside))
 
 
 def _rows(dataset: Path) -> Table:

@@ -2,7 +2,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pairsift import api
+from pairsift.api import collecting
 from pairsift.commands.closing import close_with
 from pairsift.commands.flags import Inputs, Json, flags_from
 from pairsift.img2dataset_flags import split_arguments
@@ -24,4 +24,4 @@ def command(
     inputs, theirs = split_arguments(inputs)
     if "save_additional_columns" in options:
         options["save_additional_columns"] = ",".join(options["save_additional_columns"]).split(",")
-    close_with(api.download(inputs, theirs.pop("output", output), **theirs | options), as_json)
+    close_with(collecting.download(inputs, theirs.pop("output", output), **theirs | options), as_json)

@@ -13,6 +13,8 @@ from pairsift.schemas.options import Options, flag
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Inputs = Annotated[list[str], typer.Argument(metavar="INPUT...", help="Lists, folders, tars or globs.")]
 DatasetFolder = Annotated[str, typer.Argument(metavar="DATASET", help="A folder made by curate or import.")]
+DatasetFolders = Annotated[list[str], typer.Argument(metavar="DATASET...", help="The same pairs under each model.")]
+Output = Annotated[str, typer.Option("-o", "--output", metavar="FOLDER", help="Folder to write or resume.")]
 _FIRST = (
     "threshold",
     "recipe",
@@ -20,10 +22,6 @@ _FIRST = (
     "image_size",
     "resize_mode",
     "keep_original",
-    "recall",
-    "memory",
-    "image",
-    "port",
 )
 
 
@@ -35,7 +33,8 @@ def flags_from(model: type[Options]) -> Callable[[Callable[..., None]], Callable
             function(**{name: value for name, value in values.items() if name in own or value not in (None, [])})
 
         own = {name: p for name, p in inspect.signature(function).parameters.items() if p.kind != p.VAR_KEYWORD}
-        names = sorted(model.model_fields, key=lambda name: _FIRST.index(name) if name in _FIRST else len(_FIRST))
+        fields = sorted(model.model_fields, key=lambda name: name not in model.__annotations__)  # its own come first
+        names = sorted(fields, key=lambda name: _FIRST.index(name) if name in _FIRST else len(_FIRST))
         parameters = [*own.values(), *(_parameter(name, model.model_fields[name]) for name in names)]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -2,9 +2,9 @@ from typing import Annotated, Any
 
 import typer
 
-from pairsift import api
+from pairsift.api import collecting
 from pairsift.commands.closing import close_with
-from pairsift.commands.flags import Json, flags_from
+from pairsift.commands.flags import Json, Output, flags_from
 from pairsift.schemas.gallery_options import ImportOptions
 
 
@@ -13,8 +13,8 @@ def command(
     inputs: Annotated[
         list[str], typer.Argument(metavar="INPUT...", help="clip-retrieval folders or DataComp .npz files.")
     ],
-    output: Annotated[str, typer.Option("-o", "--output", metavar="DATASET", help="Folder to write or resume.")],
+    output: Output,
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    close_with(api.import_embeddings(inputs, output, **options), as_json)
+    close_with(collecting.import_embeddings(inputs, output, **options), as_json)

@@ -1,11 +1,11 @@
-import json
 from typing import Annotated, Any
 
 import typer
 
-from pairsift import api
+from pairsift.api import galleries
 from pairsift.cli_text import printable
 from pairsift.commands.flags import DatasetFolder, Json, flags_from
+from pairsift.commands.printing import print_json
 from pairsift.schemas.gallery_options import SearchOptions
 
 
@@ -17,9 +17,9 @@ def command(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    hits = api.search(dataset, text, k, **options)
+    hits = galleries.search(dataset, text, k, **options)
     if as_json:
-        print(json.dumps(hits, indent=2))
+        print_json(hits)
         return
     for hit in hits:
         if "query" in hit and hit["rank"] == 1:

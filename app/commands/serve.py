@@ -1,13 +1,11 @@
-import json
 from typing import Any
 
-from pairsift import api
+from pairsift.api import galleries
 from pairsift.commands.flags import DatasetFolder, Json, flags_from
+from pairsift.commands.printing import announcer
 from pairsift.schemas.gallery_options import ServeOptions
 
 
 @flags_from(ServeOptions)
 def command(dataset: DatasetFolder, as_json: Json = False, **options: Any) -> None:
-    if as_json:
-        options["on_ready"] = lambda address: print(json.dumps({"url": address}), flush=True)
-    api.serve(dataset, **options)
+    galleries.serve(dataset, announcer(as_json), **options)

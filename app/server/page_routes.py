@@ -37,7 +37,8 @@ def page_routes(service: SearchService) -> APIRouter:
 
     @routes.get("/images/{key}")
     def image(key: str) -> Response:
-        kind = gallery.dataset.manifest.settings.get("encode_format", "")
-        return Response(gallery.pairs.image(key), media_type=_MEDIA_TYPES.get(kind, "image/jpeg"))
+        return Response(
+            gallery.pairs.image(key), media_type=_MEDIA_TYPES.get(gallery.dataset.image_extension, "image/jpeg")
+        )
 
     return routes

@@ -71,11 +71,11 @@ class SearchService:
                     answer.set_result(outcome.result()[position])
 
     def _answer(self, batch: list[_Waiting]) -> list[list[Hit]]:
-        vectors = self.gallery.embed([text for text, *_ in batch])
-        return [
-            self.gallery.search_vectors(vector, "captions", k, among)[0]
-            for vector, (_, k, among, _) in zip(vectors, batch, strict=True)
-        ]
+        found = {}
+        for how in {(k, among) for _, k, among, _ in batch}:
+            texts = [text for text, k, among, _ in batch if (k, among) == how]
+            found[how] = iter(self.gallery.search_batch(texts, *how))
+        return [next(found[k, among]) for _, k, among, _ in batch]
 
 
 def from_base64(text: str) -> bytes:

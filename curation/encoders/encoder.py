@@ -12,10 +12,13 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from pairsift.curation.encoders.checkpoints import Checkpoint
+from pairsift.curation.encoders.checkpoints import Checkpoint, find_checkpoint
 from pairsift.curation.encoders.fast import FastModel, is_standard
 from pairsift.curation.encoders.transformer import cpu_runs_bf16
+from pairsift.curation.store.dataset import Dataset
 from pairsift.schemas.errors import PairsiftError, first_line
+from pairsift.schemas.gallery_options import QueryModelOptions
+from pairsift.schemas.options import ModelOptions
 
 Vectors = NDArray[np.float32]
 
@@ -36,7 +39,7 @@ class Encoder:
     """Safe to call from many threads. `exact=True` computes in float32 whatever the precision."""
 
     def __init__(self, checkpoint: Checkpoint, device: str = "auto", precision: str = "auto") -> None:
-        self.device = _choose_device(device)
+        self.device = choose_device(device)
         on_gpu = self.device.type == "cuda"
         if precision == "auto":
             precision = "fp16" if on_gpu else "bf16" if cpu_runs_bf16() else "fp32"
@@ -57,6 +60,19 @@ class Encoder:
 
     def embed_texts(self, texts: Sequence[str], exact: bool = False) -> Vectors:
         return self._embed(self._model.encode_texts, self._tokenize(texts), exact)
+
+    def patches(self, prepared: Sequence[Tensor]) -> list[Tensor]:
+        with self._computing:
+            return self._standard_model().patches(prepared)
+
+    def words(self, texts: Sequence[str]) -> list[Tensor]:
+        with self._computing:
+            return self._standard_model().words(self._tokenize(texts))
+
+    def _standard_model(self) -> FastModel:
+        if not isinstance(self._model, FastModel):
+            raise PairsiftError("--pooling needs a model with CLIP's standard towers. Leave it out to fit heads.")
+        return self._model
 
     def _embed(self, encode: Callable[[Any, bool], Tensor], inputs: Any, exact: bool) -> Vectors:
         with self._computing, torch.inference_mode():
@@ -88,7 +104,26 @@ def load_encoder(checkpoint: Checkpoint, device: str, precision: str) -> Encoder
     return Encoder(checkpoint, device, precision)
 
 
-def _choose_device(name: str) -> torch.device:
+def encoder_of(dataset: Dataset, options: QueryModelOptions) -> Encoder:
+    return load_encoder(dataset.checkpoint(options.model), options.device, options.precision)
+
+
+def worker_encoder(checkpoint: Checkpoint, options: ModelOptions, number: int) -> Encoder:
+    """The model for a machine's nth worker, which takes the nth GPU. The driver may have been on another machine."""
+    if not checkpoint.weights.exists():
+        found = find_checkpoint(options.model or checkpoint.record.name, checkpoint.record)
+        if not found.record.same_as(checkpoint.record):
+            raise PairsiftError(f"A worker has other weights for {checkpoint.record.name}. Copy the driver's to it.")
+        checkpoint = found
+    gpus = gpu_count(options.device)
+    return load_encoder(checkpoint, f"cuda:{number % gpus}" if gpus > 1 else options.device, options.precision)
+
+
+def gpu_count(device: str) -> int:
+    return torch.cuda.device_count() if device in ("auto", "cuda") else int(device != "cpu")
+
+
+def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)

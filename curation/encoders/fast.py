@@ -1,6 +1,7 @@
 """The fast path: a standard ViT and a causal text tower, run straight from the weights file."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -39,7 +40,25 @@ def is_standard(checkpoint: Checkpoint) -> bool:
     return "text_projection" in shapes and shapes.get("visual.positional_embedding", [0])[0] == tokens
 
 
-class VisionTower:
+class Tower(ABC):
+    transformer: Transformer
+    norm_out: Callable[[Tensor], Tensor]
+    projection: Tensor
+
+    @abstractmethod
+    def embed(self, inputs: Tensor) -> tuple[Tensor, Sequences]: ...
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return self.norm_out(self.transformer.pooled(*self.embed(inputs))) @ self.projection
+
+    def tokens(self, inputs: Tensor) -> list[Tensor]:
+        """Each input's patches or words, less the class or start token, projected as its embedding is."""
+        tokens, sequences = self.embed(inputs)
+        states = self.norm_out(self.transformer.penultimate(tokens, sequences)) @ self.projection
+        return [own[1:] for own in torch.split(states.cpu(), sequences.present.sum(1).tolist())]
+
+
+class VisionTower(Tower):
     def __init__(self, weights: Weights, checkpoint: Checkpoint, dtype: torch.dtype) -> None:
         config, steps = checkpoint.record.config, checkpoint.record.preprocessing
         kernel = weights["visual.conv1.weight"]
@@ -57,17 +76,16 @@ class VisionTower:
         quick_gelu = config.get("quick_gelu", False)
         self.transformer = Transformer(weights, "visual.transformer", vision["layers"], heads, quick_gelu, dtype)
 
-    def __call__(self, pixels: Tensor) -> Tensor:
+    def embed(self, pixels: Tensor) -> tuple[Tensor, Sequences]:
         count, grid = len(pixels), pixels.shape[1] // self.patch
         patches = pixels.view(count, grid, self.patch, grid, -1).transpose(2, 3).reshape(count * grid**2, -1)
         embedded = self.embed_patches(patches.float().sub_(self.mean).div_(self.std)).view(count, grid**2, -1)
         tokens = torch.cat([self.class_token.expand(count, 1, -1), embedded], dim=1) + self.positions
         sequences = Sequences(torch.full((count,), grid**2 + 1), causal=False, device=pixels.device)
-        pooled = self.transformer.pooled(self.norm_in(tokens).flatten(0, 1), sequences)
-        return self.norm_out(pooled) @ self.projection
+        return self.norm_in(tokens).flatten(0, 1), sequences
 
 
-class TextTower:
+class TextTower(Tower):
     def __init__(self, weights: Weights, checkpoint: Checkpoint, dtype: torch.dtype) -> None:
         config = checkpoint.record.config
         text = config["text_cfg"]
@@ -76,14 +94,13 @@ class TextTower:
         layers, heads = text.get("layers", 12), text.get("heads", 8)
         self.transformer = Transformer(weights, "transformer", layers, heads, config.get("quick_gelu", False), dtype)
 
-    def __call__(self, ids: Tensor) -> Tensor:
+    def embed(self, ids: Tensor) -> tuple[Tensor, Sequences]:
         # Under a causal mask nothing after the end token (the highest id) can reach it.
         lengths = ids.argmax(dim=1) + 1
         present = torch.arange(ids.shape[1]) < lengths[:, None]
         device = self.positions.device
         tokens = self.vocabulary[ids[present].to(device)] + self.positions[present.nonzero()[:, 1].to(device)]
-        pooled = self.transformer.pooled(tokens, Sequences(lengths, causal=True, device=device))
-        return self.norm_out(pooled) @ self.projection
+        return tokens, Sequences(lengths, causal=True, device=device)
 
 
 class FastModel:
@@ -117,3 +134,9 @@ class FastModel:
 
     def encode_texts(self, ids: Tensor, exact: bool) -> Tensor:
         return (self._exact_text if exact else self._text)(ids)
+
+    def patches(self, prepared: Sequence[Tensor]) -> list[Tensor]:
+        return self._vision.tokens(torch.stack(list(prepared)).to(self._device))
+
+    def words(self, ids: Tensor) -> list[Tensor]:
+        return self._text.tokens(ids)

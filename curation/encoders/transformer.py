@@ -135,8 +135,12 @@ class Transformer:
             for layer in range(layers)
         ]
 
-    def pooled(self, tokens: Tensor, sequences: Sequences) -> Tensor:
-        """The final state of each sequence's pooled token. Overwrites `tokens`."""
-        for block in self.blocks:
+    def penultimate(self, tokens: Tensor, sequences: Sequences) -> Tensor:
+        """Every token's state before the last block, which was trained for the pooled token alone."""
+        for block in self.blocks[:-1]:
             tokens = block(tokens, sequences)
         return tokens
+
+    def pooled(self, tokens: Tensor, sequences: Sequences) -> Tensor:
+        """The final state of each sequence's pooled token. Overwrites `tokens`."""
+        return self.blocks[-1](self.penultimate(tokens, sequences), sequences)

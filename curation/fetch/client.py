@@ -29,12 +29,12 @@ _SLOW_DOWN = (429, 503)
 class Client:
     """Make and use it on one event loop."""
 
-    def __init__(self, options: FetchOptions) -> None:
+    def __init__(self, options: FetchOptions, workers: int = 1) -> None:
         self._options = options
         self._agents = {AGENT, (options.user_agent_token or AGENT).lower()}
         self._transport = Transport(options)
         self._connections = asyncio.Semaphore(options.connections)
-        self._hosts = Hosts(options.per_host, self._connections)
+        self._hosts = Hosts(options.per_host / workers, self._connections)
         self._robots = Lookups[URL, RobotsRules](_robots_lifetime, capacity=10_000_000, size=_robots_size)
 
     async def download(self, text: str) -> IO[bytes]:

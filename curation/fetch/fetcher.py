@@ -24,7 +24,7 @@ IDLE_SECONDS = 0.5
 class Fetcher:
     """One per process, so that shards share connections, caches and per-host limits."""
 
-    def __init__(self, options: FetchOptions, known_good: Iterable[str] = ()) -> None:
+    def __init__(self, options: FetchOptions, known_good: Iterable[str] = (), workers: int = 1) -> None:
         # Idle connections to thousands of hosts outnumber the usual limit of 1,024 open files.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError):
@@ -35,7 +35,7 @@ class Fetcher:
         self._closed = False
 
         async def make_client() -> Client:
-            return Client(options)
+            return Client(options, workers)
 
         self._client = self._run(make_client())
         self._watch = None if options.keep_going else OutageWatch(self._client.works, known_good)

@@ -72,18 +72,27 @@ def read_domains(path: Path | None) -> frozenset[str]:
         if len(entries) > 1 and entries[0] in ("0.0.0.0", "127.0.0.1", "::1"):
             del entries[0]
         for entry in entries:
-            try:
-                host = parse_url(entry if "://" in entry else f"http://{entry.lstrip('*.')}").raw_host or ""
-            except Rejected:
-                host = ""
-            if not host or set(host) & set("|^*\0"):
+            if not (domain := domain_of(entry)):
                 raise PairsiftError(f"{path}, line {number}: {entry!r} is not a domain. Write one on each line.")
-            domains.add(host.rstrip("."))
+            domains.add(domain)
     return frozenset(domains)
 
 
-def require_unblocked(url: URL, blocked: frozenset[str]) -> None:
+def domain_of(entry: str) -> str | None:
+    try:
+        host = parse_url(entry if "://" in entry else f"http://{entry.lstrip('*.')}").raw_host or ""
+    except Rejected:
+        return None
+    return None if set(host) & set("|^*\0 ") else host.rstrip(".")
+
+
+def parent_domains(url: URL) -> list[str]:
+    """A URL's host, and each domain above it."""
     labels = (url.raw_host or "").rstrip(".").split(".")
-    for start in range(len(labels)):
-        if (domain := ".".join(labels[start:])) in blocked:
+    return [".".join(labels[start:]) for start in range(len(labels))]
+
+
+def require_unblocked(url: URL, blocked: frozenset[str]) -> None:
+    for domain in parent_domains(url):
+        if domain in blocked:
             raise Rejected(Reason.BLOCKED_DOMAIN, domain)

@@ -58,8 +58,10 @@ class Host:
 
 
 class Hosts:
-    def __init__(self, limit: int, connections: asyncio.Semaphore) -> None:
-        self._limit, self._connections = limit, connections
+    def __init__(self, share: float, connections: asyncio.Semaphore) -> None:
+        """`share` is this worker's part of the per-host limit. Below one, it is the part of the time to use a host."""
+        self._limit, self._connections = max(1, int(share)), connections
+        self._rest_per_second = max(0, 1 / share - 1)
         self._in_use: dict[URL, Host] = {}
         self._idle: LRUCache[URL, Host] = LRUCache(50_000)
 
@@ -72,7 +74,11 @@ class Hosts:
         try:
             async with host.slots:
                 await self._connection_for(host)
-                yield host
+                started = time.monotonic()
+                try:
+                    yield host
+                finally:
+                    host.pause(min(REST_SECONDS, self._rest_per_second * (time.monotonic() - started)))
         finally:
             host.users -= 1
             if not host.users:

@@ -9,11 +9,13 @@ from pathlib import Path
 import faiss
 import numpy as np
 
+from pairsift.curation.files import drafting, read_range
 from pairsift.curation.index.codec import Codec, CodeIndex, Plan, plans
 from pairsift.curation.index.exact import widened
 from pairsift.curation.index.items import ID_COLUMN
 from pairsift.curation.index.queries import FEWEST, Queries, own_queries
-from pairsift.curation.index.storage import Build, build_of, valid_pins
+from pairsift.curation.index.reports import valid_pins
+from pairsift.curation.index.storage import Build
 from pairsift.curation.index.tuning import Exam, queries_per_second, search
 from pairsift.curation.store.dataset import Dataset
 from pairsift.schemas.errors import PairsiftError
@@ -41,8 +43,12 @@ class EncodeTask:
 
 
 def encode_range(task: EncodeTask) -> None:
-    vectors = Build(task.folder, task.dimensions).vectors[task.start : task.stop]
-    Codec.load(task.folder).encode(widened(vectors)).tofile(task.part)
+    size = 2 * task.dimensions
+    data = read_range(task.folder / "vectors.f16", size * task.start, size * (task.stop - task.start))
+    with drafting(task.part) as draft:
+        Codec.load(task.folder).encode(widened(np.frombuffer(data, np.float16).reshape(-1, task.dimensions))).tofile(
+            draft
+        )
 
 
 @dataclass
@@ -67,7 +73,7 @@ class IndexBuilder:
             for plan, base in self._attempts(earlier):
                 codes = self._codes(plan, base)
                 if tuning := self._exam.tune(codes, self.target):
-                    needed = plan.memory(self._items, self.dataset.dimensions)
+                    needed = plan.memory(self._items, self.build.dimensions)
                     if needed <= self.budget:
                         return self._approximate_report(plan, base, codes, tuning)
                     break
@@ -80,7 +86,7 @@ class IndexBuilder:
 
     def _attempts(self, earlier: IndexReport | None) -> list[tuple[Plan, IndexReport | None]]:
         """The earlier training if it still serves; then the best usual size that fits; then larger ones."""
-        dimensions = self.dataset.dimensions
+        dimensions = self.build.dimensions
         ladder = plans(self._items, dimensions)
         fitting = [
             position
@@ -110,7 +116,7 @@ class IndexBuilder:
         reused = 0
         with self.build.codes_path.open("wb") as file:
             if base:
-                old = build_of(self.dataset, base.build)
+                old = Build.of(self.dataset, base)
                 codec, reused = (
                     Codec.load(old.folder),
                     max((pin.end for pin in valid_pins(self.dataset, base)), default=0),
@@ -125,9 +131,11 @@ class IndexBuilder:
                     plan, widened(self.build.vectors[rows]), self._queries[0].vectors[self._exam_size :]
                 )
             codec.save(self.build.folder)
+            self.build.share("vectors.f16", "codec.npz")
             starts = range(reused, self._items, _ROWS_IN_TASK)
             tasks = [
-                EncodeTask(self.build.folder, self.dataset.dimensions, start, start + _ROWS_IN_TASK) for start in starts
+                EncodeTask(self.build.home, self.build.dimensions, start, min(self._items, start + _ROWS_IN_TASK))
+                for start in starts
             ]
             if tasks:
                 self.run_encoding(tasks)
@@ -140,13 +148,17 @@ class IndexBuilder:
         self, plan: Plan, base: IndexReport | None, codes: CodeIndex, tuning: Tuning
     ) -> IndexReport:
         faiss.write_index(codes.index, str(self.build.index_path))
-        # "More like this" comes from elsewhere than captions do. If the codes do not serve it, it gets a scan.
-        alike = own_queries(self.dataset, self.modality, self.modality, _SAME_KIND_QUERIES)
-        same_kind = Exam(self.build, alike, ID_COLUMN[self.modality]).tune(codes, self.target) or Tuning()
-        report = self._report(plan, codes, {OTHER[self.modality]: tuning, self.modality: same_kind})
+        tunings, samples = {OTHER[self.modality]: tuning}, {OTHER[self.modality]: self._queries[0]}
+        if self.build.dimensions == self.dataset.dimensions:  # a corrected index serves the other modality alone
+            # "More like this" comes from elsewhere than captions do. If the codes do not serve it, it gets a scan.
+            samples[self.modality] = alike = own_queries(self.dataset, self.modality, self.modality, _SAME_KIND_QUERIES)
+            tunings[self.modality] = (
+                Exam(self.build, alike, ID_COLUMN[self.modality]).tune(codes, self.target) or Tuning()
+            )
+        report = self._report(plan, codes, tunings)
         report.tuned_on = self._queries[1]
         report.trained_on_items = base.trained_on_items if base else self._items
-        for modality, queries in ((OTHER[self.modality], self._queries[0]), (self.modality, alike)):
+        for modality, queries in samples.items():
             answer = partial(search, codes, self.build.vectors, report.tunings[modality], k=10)
             report.tunings[modality].queries_per_second = queries_per_second(answer, queries.vectors)
         return report
@@ -162,7 +174,7 @@ class IndexBuilder:
             build=self.build.folder.name,
             kind=plan.kind if plan else "exact",
             items=self._items,
-            dimensions=self.dataset.dimensions,
+            dimensions=self.build.dimensions,
             code_bytes=plan.code_bytes if plan else 0,
             trained_on_items=0,
             recall_target=self.target,

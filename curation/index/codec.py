@@ -14,7 +14,8 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from pairsift.curation.index.exact import Floats, Positions
+from pairsift.curation.index.exact import Floats, threads_for
+from pairsift.curation.index.items import Positions
 
 Codes = NDArray[np.uint8]
 # Added to the queries' spread in every direction, for the queries that the sample did not foresee.
@@ -57,6 +58,7 @@ class Codec:
         mean = sample.mean(axis=0)
         for_items, for_queries = _projections(sample - mean, queries, plan.width)
         clusters = faiss.IndexFlatL2(plan.width)
+        index: Any
         if plan.kind == "ivf-pq":
             index = faiss.IndexIVFPQ(
                 clusters, plan.width, plan.clusters, 2 * plan.code_bytes, 4, faiss.METRIC_INNER_PRODUCT
@@ -71,12 +73,12 @@ class Codec:
         return cls(mean, for_items, for_queries, index)
 
     def save(self, folder: Path) -> None:
-        arrays = {"mean": self.mean, "for_items": self.for_items, "for_queries": self.for_queries}
+        arrays: dict[str, Any] = {"mean": self.mean, "for_items": self.for_items, "for_queries": self.for_queries}
         np.savez(folder / "codec.npz", trained=faiss.serialize_index(self.trained), **arrays)
 
     @classmethod
     def load(cls, folder: Path) -> "Codec":
-        with np.load(folder / "codec.npz") as saved:
+        with (folder / "codec.npz").open("rb") as file, np.load(file) as saved:
             return cls(
                 saved["mean"], saved["for_items"], saved["for_queries"], faiss.deserialize_index(saved["trained"])
             )
@@ -90,13 +92,13 @@ class Codec:
         return codes
 
     def merge(self, codes: Codes) -> "CodeIndex":
-        index = faiss.clone_index(self.trained)
+        index: Any = faiss.clone_index(self.trained)
         for start in range(0, len(codes), 1 << 20):
             index.add_sa_codes(np.asarray(codes[start : start + (1 << 20)]))
         # Items joined their nearest cluster. Queries visit those with the highest inner product.
         clusters = faiss.IndexFlatIP(index.d)
         clusters.add(index.quantizer.reconstruct_n(0, index.nlist))
-        searchable = faiss.IndexIVFPQFastScan(index) if isinstance(index, faiss.IndexIVFPQ) else index
+        searchable: Any = faiss.IndexIVFPQFastScan(index) if isinstance(index, faiss.IndexIVFPQ) else index
         searchable.quantizer, searchable.own_fields = clusters, False
         return CodeIndex(faiss.deserialize_index(faiss.serialize_index(searchable)), self.for_queries)
 
@@ -107,8 +109,10 @@ class CodeIndex:
     for_queries: Floats
 
     def candidates(self, queries: Floats, probes: int, count: int) -> Positions:
-        settings = faiss.SearchParametersIVF(nprobe=min(probes, self.index.nlist))
-        positions: Positions = self.index.search(queries @ self.for_queries, count, params=settings)[1]
+        settings = faiss.SearchParametersIVF()
+        settings.nprobe = min(probes, self.index.nlist)
+        with threads_for(queries):
+            positions: Positions = self.index.search(queries @ self.for_queries, count, params=settings)[1]
         return positions
 
 

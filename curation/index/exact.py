@@ -1,43 +1,72 @@
 """Exact inner-product search over float16 vectors, a block at a time."""
 
-import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import faiss
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from pairsift.curation.index.items import Halves
+from pairsift.curation.index.items import Halves, Positions
 
 Floats = NDArray[np.float32]
-Positions = NDArray[np.int64]
 # Scores and positions for each query, best first. A missing hit has position -1.
 Neighbours = tuple[Floats, Positions]
+_HALF = faiss.ScalarQuantizer.QT_fp16
+# Up to this many queries are bound by memory, so they read the halves as they are, in blocks that stay in the cache.
+_FEW_QUERIES = 8
 
-warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
+
+@contextmanager
+def threads_for(queries: Floats) -> Iterator[None]:
+    """For a few queries, waking FAISS's threads costs more than they save, and far more on a busy machine."""
+    threads = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1 if len(queries) <= _FEW_QUERIES else threads)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(threads)
 
 
 def widened(vectors: Halves) -> Floats:
-    return torch.from_numpy(np.asarray(vectors)).float().numpy()  # ten times as fast as NumPy's conversion
+    """Four times as fast as NumPy's conversion."""
+    codec: Any = faiss.ScalarQuantizer(vectors.shape[1], _HALF)
+    floats: Floats = codec.decode(np.ascontiguousarray(vectors).view(np.uint8))
+    return floats
 
 
 def scan(vectors: Halves, queries: Floats, k: int) -> Neighbours:
-    best = faiss.ResultHeap(len(queries), k, keep_max=True)
-    step = 1024 if len(queries) < 20 else 16_384  # a few queries are bound by memory, so stay in the cache
+    best, few = faiss.ResultHeap(len(queries), k, keep_max=True), len(queries) <= _FEW_QUERIES
+    step, flat = 2048 if few else 16_384, _flat_index(vectors)
     for start in range(0, len(vectors), step):
-        block = widened(vectors[start : start + step])
-        scores, positions = faiss.knn(queries, block, min(k, len(block)), faiss.METRIC_INNER_PRODUCT)
+        block = vectors[start : start + step]
+        if few:
+            scores, positions = _search(flat, block, queries, min(k, len(block)))
+        else:
+            scores, positions = faiss.knn(queries, widened(block), min(k, len(block)), faiss.METRIC_INNER_PRODUCT)
         best.add_result(scores, positions + start)
     best.finalize()
     return best.D, best.I
 
 
 def rescore(vectors: Halves, queries: Floats, candidates: Positions, k: int) -> Neighbours:
-    scores = np.full((len(queries), k), -np.inf, np.float32)
-    positions = np.full((len(queries), k), -1, np.int64)
-    for row, query in enumerate(queries):
-        found = candidates[row][(candidates[row] >= 0) & (candidates[row] < len(vectors))]
-        exact = torch.mv(torch.from_numpy(vectors.take(found, axis=0)).float(), torch.from_numpy(query)).numpy()
-        order = np.argsort(-exact)[:k]
-        scores[row, : len(order)], positions[row, : len(order)] = exact[order], found[order]
+    scores, positions = np.full((len(queries), k), -np.inf, np.float32), np.full((len(queries), k), -1, np.int64)
+    flat = _flat_index(vectors)
+    for row, own in enumerate(candidates):
+        if len(found := own[(own >= 0) & (own < len(vectors))]):
+            exact, order = _search(flat, vectors.take(found, axis=0), queries[row : row + 1], min(k, len(found)))
+            scores[row, : order.size], positions[row, : order.size] = exact[0], found[order[0]]
     return scores, positions
+
+
+def _flat_index(vectors: Halves) -> Any:
+    return faiss.IndexScalarQuantizer(vectors.shape[1], _HALF, faiss.METRIC_INNER_PRODUCT)
+
+
+def _search(flat: Any, vectors: Halves, queries: Floats, k: int) -> Neighbours:
+    flat.reset()
+    with threads_for(queries):
+        flat.add_sa_codes(np.ascontiguousarray(vectors).view(np.uint8))
+        found: Neighbours = flat.search(queries, k)
+    return found

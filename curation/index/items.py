@@ -1,26 +1,42 @@
 """A gallery's items: each distinct image, or caption, with the first pair that has it."""
 
 from collections.abc import Iterator
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pairsift.curation.sql import connect, literal_paths
 from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.views import ROW_BITS, open_views
 from pairsift.schemas.index import Modality
 
 Halves = NDArray[np.float16]
+Positions = NDArray[np.int64]
 ID_COLUMN: dict[Modality, str] = {"images": "image_id", "captions": "caption_id"}
 VECTOR_COLUMN: dict[Modality, str] = {"images": "image_embedding", "captions": "text_embedding"}
+HAS_VECTOR: dict[Modality, str] = {"images": "true", "captions": "similarity IS NOT NULL"}
 HIT_COLUMNS = ["uid", "image_id", "caption_id", "key", "url", "caption", "width", "height"]
-_ROW_BITS = 20  # a shard has at most 100,000 rows
 
 
-def read_items(
-    dataset: Dataset, shard: int, modality: Modality, rows: NDArray[np.int64] | None
-) -> tuple[pa.Table, Halves]:
+class Rows:
+    """A table, perhaps mapped from disk in many batches, from which a few rows are wanted at a time."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self.count, self.nbytes, self._batches = len(table), table.nbytes, table.to_batches()
+        self._starts = np.cumsum([0, *map(len, self._batches)])
+
+    def take(self, positions: Positions) -> list[dict[str, Any]]:
+        if not len(positions):
+            return []
+        numbers = self._starts.searchsorted(positions, "right") - 1
+        rows = zip(numbers.tolist(), (positions - self._starts[numbers]).tolist(), strict=True)
+        # Table.take would first join the batches, copying them all.
+        found: list[dict[str, Any]] = pa.concat_batches([self._batches[n].slice(row, 1) for n, row in rows]).to_pylist()
+        return found
+
+
+def read_items(dataset: Dataset, shard: int, modality: Modality, rows: Positions | None) -> tuple[pa.Table, Halves]:
     """The distinct items among a shard's `rows`, or among all of them."""
     table = dataset.read(shard, [*HIT_COLUMNS, VECTOR_COLUMN[modality]])
     table = table if rows is None or len(rows) == len(table) else table.take(rows)
@@ -32,19 +48,28 @@ def read_items(
     return table.select(HIT_COLUMNS), dataset.vectors(table[VECTOR_COLUMN[modality]])
 
 
-def distinct_items(dataset: Dataset, modality: Modality, scratch: Path) -> Iterator[tuple[int, pa.Table, Halves]]:
-    """Each shard's items, less those that an earlier shard has."""
-    embedded = "true" if modality == "images" else "similarity IS NOT NULL"
-    with connect(scratch) as connection:
-        firsts = connection.execute(
-            f"""
-            SELECT min((file_index::BIGINT << {_ROW_BITS}) + file_row_number) AS place
-            FROM read_parquet($1, hive_partitioning = false) WHERE {embedded}
-            GROUP BY {ID_COLUMN[modality]} ORDER BY place
-            """,
-            [literal_paths(map(dataset.pairs_path, dataset.shards))],
-        ).fetchnumpy()["place"]
-    places = np.asarray(firsts)
+def rows_by_shard(dataset: Dataset, places: Positions) -> Iterator[tuple[int, Positions]]:
+    """Sorted places, as each shard's rows."""
     for position, shard in enumerate(dataset.shards):
-        start, stop = np.searchsorted(places, [position << _ROW_BITS, (position + 1) << _ROW_BITS])
-        yield shard, *read_items(dataset, shard, modality, places[start:stop] - (position << _ROW_BITS))
+        start, stop = np.searchsorted(places, [position << ROW_BITS, (position + 1) << ROW_BITS])
+        yield shard, places[start:stop] - (position << ROW_BITS)
+
+
+def distinct_items(
+    dataset: Dataset, modality: Modality, ids: list[str] | None = None
+) -> Iterator[tuple[int, pa.Table, Halves]]:
+    """Each shard's items, less those that an earlier shard has. With `ids`, only those."""
+    column = ID_COLUMN[modality]
+    with open_views(dataset) as connection:
+        connection.register("wanted", pa.table({column: pa.array(ids or [], pa.string())}))
+        rows = "placed_pairs" if ids is None else f"placed_pairs SEMI JOIN wanted USING ({column})"
+        query = f"SELECT min(place) AS first FROM {rows} WHERE {HAS_VECTOR[modality]} GROUP BY {column} ORDER BY first"
+        places = np.asarray(connection.execute(query).fetchnumpy()["first"])
+    for shard, own in rows_by_shard(dataset, places):
+        if ids is None or len(own):
+            yield shard, *read_items(dataset, shard, modality, own)
+
+
+def all_items(dataset: Dataset, modality: Modality, ids: list[str] | None = None) -> tuple[pa.Table, Halves]:
+    _, tables, vectors = zip(*distinct_items(dataset, modality, ids), strict=True)
+    return pa.concat_tables(tables), np.concatenate(vectors)

@@ -6,8 +6,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairsift.curation.files import read_range
 from pairsift.curation.index.items import HIT_COLUMNS, Halves
-from pairsift.curation.sources.payloads import read_range
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.folder import key_digits, shard_name
 

@@ -39,7 +39,7 @@ def own_queries(dataset: Dataset, modality: Modality, searched: Modality, count:
     """Distinct images or captions from all over the dataset, in a seeded order."""
     random = np.random.default_rng(0)
     found: dict[str, tuple[Floats, str | None]] = {}
-    share = -(-count // min(len(dataset.shards), _SHARDS_AT_A_TIME))
+    share = -(-count // min(len(dataset.shards) or 1, _SHARDS_AT_A_TIME))
     names = list(dict.fromkeys([ID_COLUMN[modality], ID_COLUMN[searched], VECTOR_COLUMN[modality]]))
     for quota in (share, count):  # the second pass makes up for shards that had too few
         for shard in random.permutation(list(dataset.shards)).tolist():

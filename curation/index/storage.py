@@ -1,66 +1,82 @@
-"""An index on disk: index/MODALITY.json names a build folder, and replacing that file publishes the build."""
+"""An index's files: index/NAME.json names a build folder, and replacing that record publishes the build."""
 
-import shutil
-from bisect import bisect_right
+import hashlib
+import os
+import re
 from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 import faiss
 import numpy as np
 import pyarrow as pa
-from pydantic import ValidationError
 
+from pairsift.curation.files import copy_file, drafting, flush, is_remote, remove_tree, write_whole
 from pairsift.curation.index.codec import Codec, CodeIndex
-from pairsift.curation.index.items import Halves, distinct_items
+from pairsift.curation.index.items import Halves, Rows, distinct_items
+from pairsift.curation.ranking.hubness import Correction
 from pairsift.curation.store.dataset import Dataset
-from pairsift.curation.store.folder import flush
+from pairsift.curation.store.folder import checksum
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import IndexReport, Modality, ShardPin
 
 
 class Build:
-    """Row n of `vectors.f16`, `items.arrow` and `codes.u8` is one item. They are written and replaced together."""
+    """Row n of `vectors.f16`, `items.arrow` and `codes.u8` is one item. They are written and replaced together.
 
-    def __init__(self, folder: Path, dimensions: int) -> None:
-        self.folder, self._dimensions = folder, dimensions
+    Files are mapped, so for a dataset in an object store `folder` is a local copy of `home`.
+    """
+
+    def __init__(self, dataset: Dataset, name: str, dimensions: int) -> None:
+        self.home, self.dimensions = dataset.root / "index" / name, dimensions
+        self.folder = folder = _local_folder(dataset) / name
         self.vectors_path, self.codes_path = folder / "vectors.f16", folder / "codes.u8"
         self.items_path, self.index_path = folder / "items.arrow", folder / "index.faiss"
 
-    def write_items(self, dataset: Dataset, modality: Modality) -> list[ShardPin]:
+    @classmethod
+    def of(cls, dataset: Dataset, report: IndexReport) -> "Build":
+        build = cls(dataset, report.build, report.dimensions)
+        if is_remote(build.home) and not all((build.folder / name).exists() for name in report.files):
+            _remove_builds(build.folder.parent, report.build[:-33], report.build)
+            for name in report.files:
+                with drafting(build.folder / name) as draft:
+                    copy_file(build.home / name, draft)
+        return build
+
+    def write_items(self, dataset: Dataset, modality: Modality, correction: Correction | None) -> list[ShardPin]:
         self.folder.mkdir(parents=True)
         pins, count, writer = [], 0, None
         with self.vectors_path.open("wb") as file:
-            for shard, table, vectors in distinct_items(dataset, modality, self.folder):
+            for shard, table, vectors in distinct_items(dataset, modality):
                 writer = writer or pa.ipc.new_file(str(self.items_path), table.schema)
                 writer.write_table(table.combine_chunks())
+                vectors = correction.folded(vectors, table["image_id"].to_pylist()) if correction else vectors
                 file.write(vectors.tobytes())
                 count += len(table)
                 pins.append(ShardPin(shard=shard, pairs_sha256=dataset.shards[shard], end=count))
         if writer:
             writer.close()
+        if correction:
+            correction.save(self.folder)
         return pins
+
+    def share(self, *names: str) -> None:
+        """Put files where workers on other machines find them."""
+        for name in names if is_remote(self.home) else ():
+            if name != self.vectors_path.name or not (self.home / name).exists():
+                copy_file(self.folder / name, self.home / name)
 
     @cached_property
     def vectors(self) -> Halves:
-        return np.asarray(np.memmap(self.vectors_path, np.float16, "r")).reshape(-1, self._dimensions)
+        return np.asarray(np.memmap(self.vectors_path, np.float16, "r")).reshape(-1, self.dimensions)
 
     @cached_property
-    def _batches(self) -> tuple[list[int], list[pa.RecordBatch]]:
-        batches = pa.ipc.open_file(pa.memory_map(str(self.items_path))).read_all().to_batches()
-        return [0, *accumulate(map(len, batches))], batches
-
-    def item(self, position: int) -> dict[str, Any]:
-        starts, batches = self._batches
-        batch = bisect_right(starts, position) - 1
-        row: dict[str, Any] = batches[batch].slice(position - starts[batch], 1).to_pylist()[0]
-        return row
+    def rows(self) -> Rows:
+        return Rows(pa.ipc.open_file(pa.memory_map(str(self.items_path))).read_all())
 
     def open(self, report: IndexReport) -> CodeIndex | None:
         """Open every file now, so that a later build cannot take one away."""
         try:
-            whole = len(self.vectors) == self._batches[0][-1] == report.items
+            whole = len(self.vectors) == self.rows.count == report.items
             codes = None
             if report.kind != "exact":
                 codes = CodeIndex(faiss.read_index(str(self.index_path)), Codec.load(self.folder).for_queries)
@@ -68,41 +84,35 @@ class Build:
                 return codes
         except (OSError, ValueError, RuntimeError, pa.ArrowException):
             pass
-        raise PairsiftError(f"The index in {self.folder.parent} is damaged. Run `pairsift index --rebuild`.")
+        raise PairsiftError(f"The index in {self.home.parent} is damaged. Run `pairsift index --rebuild`.")
+
+    def publish(self, name: str, report: IndexReport) -> None:
+        for path in self.folder.iterdir():
+            flush(path)
+            report.files[path.name] = checksum(path)
+        self.share(*report.files)
+        write_whole(self.home.parent / f"{name}.json", report.model_dump_json(indent=2))
+        for parent in {self.home.parent, self.folder.parent}:
+            _remove_builds(parent, name, report.build)
+
+    def discard(self) -> None:
+        for folder in {self.folder, self.home}:
+            remove_tree(folder)
 
 
-def build_of(dataset: Dataset, name: str) -> Build:
-    return Build(dataset.root / "index" / name, dataset.dimensions)
+def drop_builds(dataset: Dataset, name: str, keep: str | None) -> None:
+    for parent in {dataset.root / "index", _local_folder(dataset)}:
+        _remove_builds(parent, name, keep)
 
 
-def read_report(dataset: Dataset, modality: Modality) -> IndexReport | None:
-    path = dataset.root / "index" / f"{modality}.json"
-    try:
-        report = IndexReport.model_validate_json(path.read_bytes())
-    except FileNotFoundError:
-        return None
-    except ValidationError:
-        raise PairsiftError(f"{path} is damaged. Run `pairsift index --rebuild`.") from None
-    return report if report.weights_sha256 == dataset.model.weights_sha256 else None
+def _remove_builds(parent: Path, name: str, keep: str | None) -> None:
+    for other in parent.iterdir() if parent.exists() else ():
+        if re.fullmatch(f"{name}-[0-9a-f]{{32}}", other.name) and other.name != keep:
+            remove_tree(other)
 
 
-def valid_pins(dataset: Dataset, report: IndexReport) -> list[ShardPin]:
-    """The leading shards that are still as they were indexed. Which items are repeats depends on those before."""
-    pins = []
-    for pin, current in zip(report.shards, dataset.shards.items(), strict=False):
-        if (pin.shard, pin.pairs_sha256) != current:
-            break
-        pins.append(pin)
-    return pins
-
-
-def publish(dataset: Dataset, modality: Modality, report: IndexReport) -> None:
-    build = build_of(dataset, report.build)
-    draft = build.folder / "report.json"
-    draft.write_text(report.model_dump_json(indent=2), "utf-8")
-    for path in build.folder.iterdir():
-        flush(path)
-    draft.replace(build.folder.with_name(f"{modality}.json"))
-    for other in build.folder.parent.glob(f"{modality}-{'[0-9a-f]' * 32}"):
-        if other != build.folder:
-            shutil.rmtree(other)
+def _local_folder(dataset: Dataset) -> Path:
+    if not is_remote(dataset.root):
+        return dataset.root / "index"
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pairsift")
+    return cache / hashlib.sha256(str(dataset.root).encode()).hexdigest()[:16]

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pairsift.curation.index.codec import CodeIndex
-from pairsift.curation.index.exact import Floats, Neighbours, Positions, rescore, scan
-from pairsift.curation.index.items import Halves
+from pairsift.curation.index.exact import Floats, Neighbours, rescore, scan
+from pairsift.curation.index.items import Halves, Positions
 from pairsift.curation.index.queries import Queries
 from pairsift.curation.index.storage import Build
 from pairsift.schemas.index import RECALL_AT, Tuning
@@ -34,7 +34,11 @@ class Exam:
         self._vectors, self._queries = build.vectors, queries.vectors
         nearest = scan(build.vectors, queries.vectors, RECALL_AT + 1)[1]
         for row, partner in zip(nearest, queries.partners, strict=True):
-            own = [place for place, item in enumerate(row) if partner and build.item(int(item))[id_column] == partner]
+            own = [
+                place
+                for place, item in enumerate(build.rows.take(row) if partner else ())
+                if item[id_column] == partner
+            ]
             if own:
                 row[own[0] : -1] = row[own[0] + 1 :].copy()
         self._truth = nearest[:, :RECALL_AT]

@@ -1,15 +1,15 @@
 """Getting each distinct image of a shard once, and keeping the cores fed with batches of them."""
 
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import IO
 
 import pyarrow as pa
 
-from pairsift.curation.shards.inspection import Item, Outcome, Row, rejection
+from pairsift.curation.shards.inspection import Inspector, Item, Outcome, Row, rejection
 from pairsift.curation.shards.job import Job, ShardTask
 from pairsift.curation.shards.workshop import Workshop
 from pairsift.curation.sources.columns import as_text, source_name
@@ -20,16 +20,22 @@ Arrival = tuple[int, Payload | Rejected] | None
 
 
 def image_outcomes(
-    plan: pa.Table, positions: list[int], job: Job, task: ShardTask, workshop: Workshop, on_idle: Callable[[], None]
+    plan: pa.Table,
+    positions: list[int],
+    job: Job,
+    task: ShardTask,
+    workshop: Workshop,
+    inspector: Inspector,
+    on_idle: Callable[[], None],
 ) -> Generator[Outcome]:
     """The outcome of each row at `positions`. Calls `on_idle` once the cores have room for another shard."""
     groups, provenances = _rows_by_image(plan, positions, job)
-    rows_of, work = list(groups.values()), workshop.work.for_shard()
+    rows_of, work = list(groups.values()), workshop.work.for_shard(inspector)
     running: deque[Future[list[Outcome]]] = deque()
     batch: list[Item] = []
     left = len(groups)
     with closing(_arrivals(list(groups), job, task, workshop)) as arrivals:
-        for arrival in arrivals:
+        for arrival in _timed(arrivals, inspector):
             if arrival is not None:
                 number, payload = arrival
                 left -= 1
@@ -51,6 +57,14 @@ def image_outcomes(
     on_idle()
     while running:
         yield from running.popleft().result()
+
+
+def _timed(arrivals: Iterator[Arrival], inspector: Inspector) -> Iterator[Arrival]:
+    with suppress(StopIteration):
+        while True:
+            with inspector.stopwatch("wait for downloads"):
+                arrival = next(arrivals)
+            yield arrival
 
 
 def _rows_by_image(plan: pa.Table, positions: list[int], job: Job) -> tuple[dict[Place, list[Row]], list[str | None]]:

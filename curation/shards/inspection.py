@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from PIL import Image
@@ -10,8 +10,11 @@ from PIL import Image
 from pairsift.curation.filters.images import FileSize, size_filters
 from pairsift.curation.images.decoding import Picture, is_flat
 from pairsift.curation.images.faces import Box, parse_boxes
+from pairsift.curation.images.trial import TrialDecoder
+from pairsift.curation.shards.stopwatch import Stopwatch
 from pairsift.curation.sources.payloads import Payload
 from pairsift.curation.store.layout import Result
+from pairsift.curation.store.takedowns import Takedowns
 from pairsift.schemas.options import CollectOptions
 from pairsift.schemas.reasons import Reason, Rejected
 
@@ -59,12 +62,26 @@ class Inspected:
         return [rejection(row.position, problem, self.facts) for row in self.rows]
 
 
-def inspect(item: Item, options: CollectOptions, outcomes: list[Outcome]) -> Inspected | None:
+@dataclass
+class Inspector:
+    """What one attempt at a shard checks its images with."""
+
+    options: CollectOptions
+    takedowns: Takedowns
+    trial: TrialDecoder | None
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+
+
+def inspect(item: Item, inspector: Inspector, outcomes: list[Outcome]) -> Inspected | None:
     """Make every check that needs no pixels. Rows that fail one are added to `outcomes`."""
-    rows, facts = item.rows, {}
+    rows, facts, options = item.rows, {}, inspector.options
     try:
         data = item.payload()
         facts = _facts(data, item.provenance)
+        if inspector.takedowns.covers_image(facts):
+            raise Rejected(Reason.TAKEN_DOWN, "")
+        if inspector.trial:
+            inspector.trial.require_harmless(data)
         is_original = facts["scored_on"] == "original"
         rows, boxes = [], set[Box]()
         for row in item.rows:

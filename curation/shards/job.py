@@ -21,17 +21,19 @@ class Job:
     checkpoint: Checkpoint | None
     threshold: float | None
     source_schema: pa.Schema
-    threads: int
+    workers: int
     # URLs that earlier runs fetched, for telling an outage from dead links.
     known_good: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ShardTask:
     shard: int
     # The generation to commit. Past zero, the task revises the one before.
     generation: int
     input: InputRecord
     location: Path | None
+    # Files of the generation before that cannot be trusted.
+    damaged: frozenset[str] = frozenset()
     # Set when the task is only to mark these SHA-256 sums as placeholders.
     placeholders: frozenset[str] = frozenset()

@@ -1,37 +1,40 @@
 """One attempt at one shard: every planned row gets exactly one outcome, and the files are committed."""
 
-import time
+import uuid
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError
-from contextlib import closing
+from contextlib import closing, contextmanager
+from itertools import chain
 
+import numpy as np
+
+from pairsift.curation.files import file_sizes, make_folder
 from pairsift.curation.filters.rows import apply_filters, row_filters
+from pairsift.curation.images.trial import TrialDecoder
 from pairsift.curation.shards.gathering import image_outcomes
-from pairsift.curation.shards.inspection import Outcome, rejection
+from pairsift.curation.shards.inspection import Inspector, Outcome, rejection
 from pairsift.curation.shards.job import Job, ShardTask
 from pairsift.curation.shards.planned import PlannedShard
 from pairsift.curation.shards.revision import revise
 from pairsift.curation.shards.workshop import Workshop
-from pairsift.curation.store.folder import seal, shard_name
+from pairsift.curation.store.folder import shard_name
 from pairsift.schemas.manifest import KEPT, Commit
+from pairsift.schemas.reasons import Reason, Rejected
 
 
 def process_shard(job: Job, task: ShardTask, workshop: Workshop) -> None:
     folder = job.folder
-    if done := folder.commit_of(task.shard, task.generation):  # a runner may run a shard twice
-        folder.publish(done)
+    if folder.is_committed(task.shard, task.generation):
         return
-    with workshop.turn() as pass_on_turn:
-        started = time.monotonic()
+    with workshop.turn() as pass_on_turn, folder.attempt(task.shard) as attempt, _watched(job, task) as trial:
         earlier = folder.commit_of(task.shard, task.generation - 1)
         planned = PlannedShard(folder, task.shard, job.source_schema)
         rows = planned.stored(task.input.name, job.options.shard_size)
-        attempt = folder.new_attempt(task.shard)
-        counts: Counter[str] = Counter()
+        inspector, counts = Inspector(job.options, workshop.takedowns, trial), Counter[str]()
         with (
             closing(job.layout.writer(attempt, task.shard, rows)) as writer,
-            closing(_outcomes(planned, earlier, job, task, workshop, pass_on_turn)) as outcomes,
+            closing(_outcomes(planned, earlier, job, task, workshop, inspector, pass_on_turn)) as outcomes,
         ):
             for outcome in outcomes:
                 if workshop.closed:
@@ -42,20 +45,33 @@ def process_shard(job: Job, task: ShardTask, workshop: Workshop) -> None:
                 workshop.heap.trim_if_due()
             if counts.total() != len(rows):
                 raise AssertionError(f"shard {task.shard}: {len(rows)} rows in, {counts.total()} out")
-            processed = time.monotonic()
-            files = seal(attempt, writer.finish())
-    record = Commit(
-        shard=task.shard,
-        generation=task.generation,
-        attempt=attempt.name,
-        files=files,
-        counts=dict(counts),
-        threshold=job.threshold,
-        exact=workshop.exact and (earlier is None or earlier.exact),
-        seconds={"process": processed - started, "write": time.monotonic() - processed},
-    )
-    folder.commit(record)
+            with inspector.stopwatch("write"):
+                names = writer.finish()
+        folder.commit(
+            attempt,
+            names,
+            shard=task.shard,
+            generation=task.generation,
+            counts=counts,
+            threshold=job.threshold,
+            exact=workshop.exact and (earlier is None or earlier.exact),
+            seconds=inspector.stopwatch.seconds,
+        )
     workshop.count(0, report_now=True)
+
+
+@contextmanager
+def _watched(job: Job, task: ShardTask) -> Iterator[TrialDecoder | None]:
+    """An attempt that dies leaves its mark. An image may have killed it, so the next one tries each apart first."""
+    marks = job.folder.staging / "under-way" / shard_name(task.shard)
+    with closing(TrialDecoder(job.options.max_pixels)) as trial:
+        suspect, own = bool(file_sizes(marks)), marks / uuid.uuid4().hex
+        make_folder(marks)
+        own.write_bytes(b"")
+        try:
+            yield trial if suspect else None
+        finally:
+            own.unlink(missing_ok=True)
 
 
 def _outcomes(
@@ -64,22 +80,26 @@ def _outcomes(
     job: Job,
     task: ShardTask,
     workshop: Workshop,
+    inspector: Inspector,
     on_idle: Callable[[], None],
 ) -> Generator[Outcome]:
     plan = planned.rows
     pending = set(range(len(plan)))
-    for outcome in _carried_over(earlier, job, task) if earlier else planned.settled():
-        pending.remove(outcome.position)
-        yield outcome
+    listed = np.flatnonzero(workshop.takedowns.covers(plan)).tolist()
+    taken_down = (rejection(position, Rejected(Reason.TAKEN_DOWN, "")) for position in listed)
+    for outcome in chain(_carried_over(earlier, job, task) if earlier else (), taken_down, planned.settled()):
+        if outcome.position in pending:
+            pending.remove(outcome.position)
+            yield outcome
     filters = row_filters(job.options, job.threshold is not None, task.input.numeric_text_columns, task.input.columns)
     for position, problem in apply_filters(filters, plan, sorted(pending)):
         pending.remove(position)
         yield rejection(position, problem)
-    yield from image_outcomes(plan, sorted(pending), job, task, workshop, on_idle)
+    yield from image_outcomes(plan, sorted(pending), job, task, workshop, inspector, on_idle)
 
 
 def _carried_over(earlier: Commit, job: Job, task: ShardTask) -> Generator[Outcome]:
     prefix = shard_name(task.shard)
-    for key, result, image in job.layout.results(job.folder.root, task.shard):
+    for key, result, image in job.layout.results(job.folder.root, task.shard, task.damaged):
         if outcome := revise(Outcome(int(key.removeprefix(prefix)), result, image), earlier, job, task):
             yield outcome

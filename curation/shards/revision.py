@@ -3,6 +3,7 @@
 from pairsift.curation.filters.threshold import SCORE_TOLERANCE, below_threshold
 from pairsift.curation.shards.inspection import Outcome, rejection
 from pairsift.curation.shards.job import Job, ShardTask
+from pairsift.curation.store.damage import ShardState
 from pairsift.schemas.manifest import Commit
 from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import TRANSIENT, Reason, Rejected
@@ -14,8 +15,8 @@ def retried_reasons(options: FetchOptions) -> set[Reason]:
     return reasons | {Reason.PRIVATE_ADDRESS} if options.allow_private_hosts else reasons
 
 
-def needs_revision(commit: Commit, options: FetchOptions, threshold: float | None) -> bool:
-    return commit.threshold != threshold or bool(retried_reasons(options) & commit.counts.keys())
+def needs_revision(state: ShardState, options: FetchOptions, threshold: float | None) -> bool:
+    return state.threshold != threshold or bool(state.damaged or retried_reasons(options) & state.outcomes)
 
 
 def revise(outcome: Outcome, earlier: Commit, job: Job, task: ShardTask) -> Outcome | None:

@@ -1,9 +1,10 @@
 """`download`'s work on a batch of images: check each, and make the copy to store."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from pairsift.curation.images.copies import Copier, Copy
-from pairsift.curation.shards.inspection import Inspected, Item, Outcome, inspect
+from pairsift.curation.shards.inspection import Inspected, Inspector, Item, Outcome, inspect
 from pairsift.schemas.options import DownloadOptions
 from pairsift.schemas.reasons import Rejected
 
@@ -16,13 +17,13 @@ class Saver:
         self._options = options
         self._copier = Copier(options.model_copy(update={"resize_mode": "no"}) if options.keep_original else options)
 
-    def for_shard(self) -> Callable[[Sequence[Item]], list[Outcome]]:
-        return self._save_all
+    def for_shard(self, inspector: Inspector) -> Callable[[Sequence[Item]], list[Outcome]]:
+        return inspector.stopwatch("decode and store")(partial(self._save_all, inspector))
 
-    def _save_all(self, items: Sequence[Item]) -> list[Outcome]:
+    def _save_all(self, inspector: Inspector, items: Sequence[Item]) -> list[Outcome]:
         outcomes: list[Outcome] = []
         for item in items:
-            if image := inspect(item, self._options, outcomes):
+            if image := inspect(item, inspector, outcomes):
                 try:
                     copy = self._copy(image)
                 except Rejected as problem:

@@ -12,7 +12,7 @@ from torch import Tensor
 from pairsift.curation.encoders.encoder import Encoder, Vectors
 from pairsift.curation.filters.threshold import SCORE_TOLERANCE, below_threshold
 from pairsift.curation.images.copies import Copier, Copy
-from pairsift.curation.shards.inspection import Inspected, Item, Outcome, Row, inspect, rejection
+from pairsift.curation.shards.inspection import Inspected, Inspector, Item, Outcome, Row, inspect, rejection
 from pairsift.schemas.options import CurateOptions
 from pairsift.schemas.reasons import Rejected
 
@@ -54,31 +54,35 @@ class Scorer:
     threads_per_core = 1
 
     def __init__(self, options: CurateOptions, encoder: Encoder, threshold: float | None) -> None:
-        self.options, self.encoder, self.threshold = options, encoder, threshold
+        self.encoder, self.threshold = encoder, threshold
         self.batch_size = encoder.batch_size
         self.copier = Copier(options)
 
-    def for_shard(self) -> Callable[[Sequence[Item]], list[Outcome]]:
-        return _ShardScorer(self).score
+    def for_shard(self, inspector: Inspector) -> Callable[[Sequence[Item]], list[Outcome]]:
+        return _ShardScorer(self, inspector).score
 
 
 class _ShardScorer:
-    def __init__(self, scorer: Scorer) -> None:
-        self._options, self._encoder = scorer.options, scorer.encoder
+    def __init__(self, scorer: Scorer, inspector: Inspector) -> None:
+        self._inspector, self._timed, self._encoder = inspector, inspector.stopwatch, scorer.encoder
         self._threshold, self._copier = scorer.threshold, scorer.copier
         self._images = EmbeddedOnce(self._encoder.embed_images)
         self._texts = EmbeddedOnce(self._encoder.embed_texts)
 
     def score(self, items: Sequence[Item]) -> list[Outcome]:
         outcomes: list[Outcome] = []
-        batch = [decoded for item in items if (decoded := self._decode(item, outcomes))]
+        with self._timed("decode"):
+            batch = [decoded for item in items if (decoded := self._decode(item, outcomes))]
         pairs = [(decoded, row) for decoded in batch for row in decoded.image.rows]
-        images = self._images.get({decoded.key: decoded.prepared for decoded in batch})
-        texts = self._texts.get({row.caption: row.caption for _, row in pairs if row.caption})
+        with self._timed("embed images"):
+            images = self._images.get({decoded.key: decoded.prepared for decoded in batch})
+        with self._timed("embed captions"):
+            texts = self._texts.get({row.caption: row.caption for _, row in pairs if row.caption})
         scores = {
             row.position: float(images[decoded.key] @ texts[row.caption]) for decoded, row in pairs if row.caption
         }
-        self._rescore_near_threshold(pairs, scores)
+        with self._timed("rescore in float32"):
+            self._rescore_near_threshold(pairs, scores)
         for decoded in batch:
             kept = []
             for row in decoded.image.rows:
@@ -94,14 +98,15 @@ class _ShardScorer:
 
     def _with_copy(self, decoded: _Decoded, kept: list[Outcome]) -> list[Outcome]:
         try:
-            copy = self._copy(decoded)
+            with self._timed("store images"):
+                copy = self._copy(decoded)
         except Rejected as problem:
             return [rejection(outcome.position, problem, outcome.result) for outcome in kept]
         size = {"width": copy.width, "height": copy.height}
         return [Outcome(outcome.position, outcome.result | size, copy.data) for outcome in kept]
 
     def _decode(self, item: Item, outcomes: list[Outcome]) -> _Decoded | None:
-        image = inspect(item, self._options, outcomes)
+        image = inspect(item, self._inspector, outcomes)
         if image is None:
             return None
         try:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from pairsift.curation.files import location
 from pairsift.curation.sources.columns import PROBLEM
 from pairsift.curation.sources.lists import ListSource, json_items, record_tables
 from pairsift.curation.sources.source import NotAList
@@ -17,11 +18,11 @@ def open_caption_json(path: Path, name: str, options: InputOptions) -> ListSourc
     if not isinstance(first, dict) or not ("sentences" in first or "id" in first):
         raise NotAList(f"{path} is not COCO or Karpathy captions, a JSON array of rows, or JSON Lines.")
     is_karpathy = "sentences" in first
-    root = _folder_holding(_file_of(first), path, options.root)
+    root = _folder_holding(_file_of(first), path, location(options.root) if options.root else None)
     if root is None and (options.root or "coco_url" not in first):
         raise PairsiftError(f"Cannot find {_file_of(first)}, which {path} lists. Name the images' folder with --root.")
     read = _karpathy_records if is_karpathy else _coco_records
-    columns = {"root": root, "url_col": "path" if root else "url", "caption_col": "caption"}
+    columns = {"root": root and str(root), "url_col": "path" if root else "url", "caption_col": "caption"}
     return ListSource(
         path, name, lambda: record_tables(read(path, root is not None)), options.model_copy(update=columns), True
     )

@@ -13,6 +13,7 @@ import ijson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pairsift.curation.files import is_remote, location, readable, store_of
 from pairsift.curation.sources import packed
 from pairsift.curation.sources.coco import open_caption_json
 from pairsift.curation.sources.delimited import read_delimited
@@ -39,7 +40,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def open_sources(inputs: Sequence[str | Path], options: InputOptions, need_caption: bool) -> list[Source]:
-    if options.root and not options.root.is_dir():
+    if options.root and not location(options.root).is_dir():
         raise PairsiftError(f"--root {options.root} is not a folder.")
     opener = _Opener(options, need_caption)
     paths = [path for given in inputs for path in expand(str(given))]
@@ -54,7 +55,7 @@ def open_sources(inputs: Sequence[str | Path], options: InputOptions, need_capti
     if images:
         images = list(dict.fromkeys(image.absolute() for image in images))
         captions = {image.with_suffix(suffix) for image in images for suffix in CAPTION_SUFFIXES}
-        folder = Path(os.path.commonpath([image.parent for image in images]))
+        folder = next(up for up in images[0].parents if all(image.is_relative_to(up) for image in images))
         sources.append(PhotoFolder(folder, [*images, *filter(Path.exists, captions)], options.root))
     if not sources:
         raise PairsiftError("No input was given. Name a list, a folder of images or a tar.")
@@ -63,9 +64,12 @@ def open_sources(inputs: Sequence[str | Path], options: InputOptions, need_capti
 
 def expand(given: str) -> list[Path]:
     if "://" in given:
-        raise PairsiftError(f"{given} is not on this machine. Copy the list here first.")
-    path = Path(given).expanduser()
-    matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        path = location(given)
+        store, pattern = store_of(path)
+        matches = [path] if path.exists() else [location(store.unstrip_protocol(name)) for name in store.glob(pattern)]
+    else:
+        path = Path(given).expanduser()
+        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     if not matches:
         raise PairsiftError(f"{given} does not exist. Check the path.")
     return matches
@@ -76,16 +80,18 @@ def _is_image(path: Path) -> bool:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(folder):
+    walk = store_of(folder)[0].walk(store_of(folder)[1]) if is_remote(folder) else os.walk(folder)
+    for inner, folders, files in walk:
+        parent = folder / os.path.relpath(inner, store_of(folder)[1]) if is_remote(folder) else Path(inner)
         # A dataset kept inside the folder that it was made from is not part of it.
         folders[:] = sorted(
-            name for name in folders if not name.startswith((".", "__MACOSX")) and not _is_dataset(Path(parent, name))
+            name for name in folders if not name.startswith((".", "__MACOSX")) and not _is_dataset(parent / name)
         )
-        yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
+        yield from (parent / name for name in sorted(files) if not name.startswith("."))
 
 
 def _is_dataset(folder: Path) -> bool:
-    return (folder / "manifest.json").exists() and (folder / "plan").exists()
+    return (folder / "manifest.json").exists() and any((folder / name).exists() for name in ("plan", "commits"))
 
 
 class _Opener:
@@ -142,7 +148,7 @@ class _Opener:
             start = file.read(4096).removeprefix(b"\xef\xbb\xbf").lstrip()
         read = partial(read_delimited, path, options.url_col)
         if suffix == ".parquet" or start.startswith(b"PAR1\x15"):
-            schema = pq.read_schema(path)
+            schema = pq.read_schema(readable(path))
             if packed.image_column(schema):
                 return packed.ParquetImages(path, name, options)
             if _is_downloaded_shard(path):
@@ -163,7 +169,7 @@ def _record_of(path: Path) -> Path:
 
 def _is_downloaded_shard(path: Path) -> bool:
     has_images = path.with_suffix(".tar").is_file() or path.with_suffix("").is_dir()
-    return has_images and packed.is_download_record(pq.read_schema(path).names)
+    return has_images and packed.is_download_record(pq.read_schema(readable(path)).names)
 
 
 def _is_json_lines(path: Path) -> bool:

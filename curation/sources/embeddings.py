@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from pairsift.curation.files import is_remote, readable
 from pairsift.curation.sources.columns import CAPTION_NAMES, URL_NAMES, Columns, find_column
 from pairsift.curation.sources.discovery import expand, reading
 from pairsift.curation.sources.lists import read_parquet
@@ -28,7 +29,7 @@ class ArrayFile:
 
     def load(self) -> NDArray[Any]:
         try:
-            return _loaded(self, self.path.stat().st_mtime_ns)
+            return _loaded(self, self.path.stat().st_mtime)
         except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise PairsiftError(
                 f"Cannot read {self.path}: {first_line(error)}. Check that the file is whole."
@@ -36,11 +37,11 @@ class ArrayFile:
 
 
 @lru_cache(maxsize=2)
-def _loaded(file: ArrayFile, _modified: int) -> NDArray[Any]:
+def _loaded(file: ArrayFile, _modified: float) -> NDArray[Any]:
     """An `.npz` member cannot be mapped, so the one in use is kept for the shards that follow."""
     if file.member is None:
-        return np.asarray(np.load(file.path, mmap_mode="r"))
-    with np.load(file.path) as archive:
+        return np.asarray(np.load(file.path.open("rb")) if is_remote(file.path) else np.load(file.path, mmap_mode="r"))
+    with file.path.open("rb") as opened, np.load(opened) as archive:
         return np.asarray(archive[file.member])
 
 
@@ -53,7 +54,7 @@ class EmbeddingSource(Source):
         super().__init__(path, name)
         self.location, self.images, self.texts = path.resolve(), images, texts
         with reading(path):
-            names, rows = pq.read_schema(path).names, pq.read_metadata(path).num_rows
+            names, rows = pq.read_schema(readable(path)).names, pq.read_metadata(readable(path)).num_rows
         self._columns = Columns(find_column(names, [*URL_NAMES, "image_path"]), find_column(names, CAPTION_NAMES))
         if self._columns.url is None:
             raise PairsiftError(f"{path} has no url or image_path column. Add one.")
@@ -110,7 +111,8 @@ def _clip_retrieval(folder: Path, dimensions: int) -> Iterator[EmbeddingSource]:
 
 def _datacomp(path: Path, dimensions: int) -> EmbeddingSource:
     model = {512: "b32", 768: "l14"}.get(dimensions)
-    members = zipfile.ZipFile(path).namelist() if zipfile.is_zipfile(path) else []
+    with path.open("rb") as file:
+        members = zipfile.ZipFile(file).namelist() if zipfile.is_zipfile(file) else []
     if f"{model}_img.npy" not in members:
         raise PairsiftError(f"{path} has no DataComp embeddings of {dimensions} numbers. Check --model.")
     texts = ArrayFile(path, f"{model}_txt") if f"{model}_txt.npy" in members else None

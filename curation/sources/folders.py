@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from pairsift.curation.files import location
 from pairsift.curation.sources.lists import BATCH_ROWS
 from pairsift.curation.sources.local_files import file_within, mark_of
 from pairsift.curation.sources.source import IMAGE_SUFFIXES, Source
@@ -25,13 +26,13 @@ class PhotoFolder(Source):
     kind = "files"
     is_photo_folder = True
 
-    def __init__(self, path: Path, files: Iterable[Path], root: Path | None) -> None:
+    def __init__(self, path: Path, files: Iterable[Path], root: str | None) -> None:
         super().__init__(path, f"{path.resolve().name}/")
-        self.location = (root or path).resolve()
+        self.location = (location(root) if root else path).resolve()
         if not path.resolve().is_relative_to(self.location):
             raise PairsiftError(f"--root {root} does not contain {path}. Name a folder that does.")
-        prefix = path.resolve().relative_to(self.location)
-        self._names = sorted((prefix / file.relative_to(path)).as_posix() for file in files)
+        prefix = Path(path.resolve().relative_to(self.location).as_posix())
+        self._names = sorted((prefix / file.relative_to(path).as_posix()).as_posix() for file in files)
         self._captions = {_stem(name): name for name in self._names if name.lower().endswith(CAPTION_SUFFIXES)}
         self._images = [name for name in self._names if Path(name).suffix.lower() in IMAGE_SUFFIXES]
         self.has_captions = any(_stem(name) in self._captions for name in self._images)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic_core import from_json
 
+from pairsift.curation.files import location, readable
 from pairsift.curation.sources.columns import (
     PROBLEM,
     URL_NAMES,
@@ -45,7 +46,7 @@ class ListSource(Source):
         self.columns = {"url": self._columns.url, "caption": self._columns.caption}
         self.has_captions = self._columns.caption is not None
         self.kind = "files" if _holds_paths(first, self._columns.url or "") else "urls"
-        self.location = (options.root or path.parent).resolve()
+        self.location = (location(options.root) if options.root else path.parent).resolve()
         self.numeric_text_columns = [
             source_name(field.name)
             for field in first.schema
@@ -71,7 +72,7 @@ def _holds_numbers(column: pa.ChunkedArray) -> bool:
 
 def read_parquet(path: Path, columns: list[str] | None = None, rows: int = BATCH_ROWS) -> Iterator[pa.Table]:
     # Buffered reads keep memory flat when a file is one huge row group, as LAION's are.
-    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+    with pq.ParquetFile(readable(path), buffer_size=1 << 20, pre_buffer=False) as file:
         for batch in file.iter_batches(rows, columns=columns, use_threads=False):
             arrays = [
                 column.dictionary_decode() if pa.types.is_dictionary(column.type) else column

@@ -5,6 +5,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairsift.curation.files import is_remote
 from pairsift.curation.sources.source import sampled_digest
 from pairsift.schemas.reasons import Reason, Rejected
 
@@ -12,6 +13,8 @@ from pairsift.schemas.reasons import Reason, Rejected
 def file_within(root: Path, relative: str) -> Path:
     """The file at `relative`, unless that leaves `root` (by a link too). `root` is already resolved."""
     try:
+        if is_remote(root) and "://" in relative:  # joining would switch to that address
+            raise ValueError
         path = (root / relative).resolve()
         if not path.is_relative_to(root):
             raise Rejected(Reason.OUTSIDE_ROOT, "the path leaves the input's folder; --root widens it")

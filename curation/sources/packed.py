@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic_core import from_json
 
+from pairsift.curation.files import readable
 from pairsift.curation.sources.columns import PROBLEM, URL_NAMES, Columns, find_column, records_table
 from pairsift.curation.sources.folders import MAX_CAPTION_BYTES
 from pairsift.curation.sources.lists import BATCH_ROWS, read_parquet
@@ -45,7 +46,7 @@ def is_download_record(names: list[str]) -> bool:
 def tar_samples(path: Path) -> dict[str, dict[str, tarfile.TarInfo]]:
     """A tar's files by WebDataset key and then by extension, without reading them."""
     samples: dict[str, dict[str, tarfile.TarInfo]] = {}
-    with tarfile.open(path, "r:") as archive, path.open("rb") as file:
+    with path.open("rb") as file, tarfile.open(None, "r:", file) as archive:
         for member in archive:
             folder, slash, name = member.name.removeprefix("./").rpartition("/")
             stem, _, extension = name.partition(".")
@@ -147,7 +148,7 @@ class WebDatasetTar(PackedSource):
 
     def __init__(self, path: Path, name: str, options: InputOptions) -> None:
         super().__init__(path, name, options)
-        with tarfile.open(path, "r:") as archive:
+        with path.open("rb") as file, tarfile.open(None, "r:", file) as archive:
             first = [member for _, member in zip(range(100), archive, strict=False)]
             records = [self._metadata(archive, {member.name.rpartition(".")[2].lower(): member}) for member in first]
         if not first:
@@ -156,7 +157,7 @@ class WebDatasetTar(PackedSource):
 
     def _parts(self) -> Iterator[tuple[pa.Table, pa.Table]]:
         samples = list(tar_samples(self.path).items())
-        with tarfile.open(self.path, "r:") as archive:
+        with self.path.open("rb") as file, tarfile.open(None, "r:", file) as archive:
             for start in range(0, len(samples), BATCH_ROWS):
                 batch = samples[start : start + BATCH_ROWS]
                 records = [{"key": key} | self._metadata(archive, members) for key, members in batch]
@@ -185,12 +186,12 @@ class ParquetImages(PackedSource):
 
     def __init__(self, path: Path, name: str, options: InputOptions) -> None:
         super().__init__(path, name, options)
-        schema = pq.read_schema(path)
+        schema = pq.read_schema(readable(path))
         self._names = [column for column in schema.names if column != image_column(schema)]
         self.has_captions = self._columns(self._names).caption is not None
 
     def _parts(self) -> Iterator[tuple[pa.Table, pa.Table]]:
-        count, start = pq.read_metadata(self.path).num_rows, 0
+        count, start = pq.read_metadata(readable(self.path)).num_rows, 0
         tables = read_parquet(self.path, self._names) if self._names else [pa.table({"row": range(count)})]
         if is_download_record(self._names):  # one shard, stored in order of completion
             tables = [pa.concat_tables(tables)]
@@ -211,10 +212,10 @@ class DownloadedShard(PackedSource):
         archive = path.with_suffix(".tar")
         self.kind = "tar" if archive.is_file() else "files"
         self.location = (archive if archive.is_file() else path.with_suffix("")).resolve()
-        self.has_captions = self._columns(pq.read_schema(path).names).caption is not None
+        self.has_captions = self._columns(pq.read_schema(readable(path)).names).caption is not None
 
     def _parts(self) -> Iterator[tuple[pa.Table, pa.Table]]:
-        metadata = pq.read_table(self.path).sort_by("key")  # it is stored in order of completion
+        metadata = pq.read_table(readable(self.path)).sort_by("key")  # it is stored in order of completion
         keys = metadata["key"].to_pylist()
         if self.kind == "tar":
             samples = tar_samples(self.location)

@@ -1,6 +1,5 @@
 """Reading the bytes of planned rows whose images are on this machine."""
 
-import io
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from pairsift.curation.files import read_range, readable
 from pairsift.curation.sources.discovery import reading
 from pairsift.curation.sources.local_files import file_within
 from pairsift.curation.sources.packed import image_column
@@ -34,12 +34,6 @@ def local_payloads(
         return _parquet_payloads(location, places, max_bytes)
     read = _read_file if kind == "files" else _read_member
     return enumerate(partial(read, location, place, max_bytes) for place in places)
-
-
-def read_range(path: Path, offset: int, length: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(offset, io.SEEK_SET)
-        return file.read(length)
 
 
 def _require_at_most(size: int, max_bytes: int) -> None:
@@ -70,7 +64,7 @@ def _cell_bytes(cell: bytes | None, max_bytes: int) -> bytes:
 
 def _parquet_payloads(path: Path, places: Sequence[Place], max_bytes: int) -> Iterator[tuple[int, Payload]]:
     wanted = {place.offset or 0: position for position, place in enumerate(places)}
-    with reading(path), pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+    with reading(path), pq.ParquetFile(readable(path), buffer_size=1 << 20, pre_buffer=False) as file:
         name, row = image_column(file.schema_arrow), 0
         for group in range(file.num_row_groups):
             end = row + file.metadata.row_group(group).num_rows

@@ -5,6 +5,7 @@ import gzip
 import io
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,8 +21,10 @@ def format_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def open_binary(path: Path) -> gzip.GzipFile | io.BufferedReader:
-    return gzip.GzipFile(path) if path.suffix.lower() == ".gz" else path.open("rb")
+@contextmanager
+def open_binary(path: Path) -> Iterator[gzip.GzipFile | io.BufferedReader]:
+    with path.open("rb") as file:
+        yield gzip.GzipFile(fileobj=file) if path.suffix.lower() == ".gz" else file
 
 
 def line_blocks(path: Path, size: int = BLOCK_BYTES) -> Iterator[pa.Array]:

@@ -3,17 +3,17 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 
+from pairsift.curation.files import read_range
 from pairsift.curation.partial_import import img2dataset_writers
 from pairsift.curation.sources.columns import as_text, source_name
 from pairsift.curation.sources.lists import read_parquet
 from pairsift.curation.sources.packed import tar_samples
-from pairsift.curation.sources.payloads import read_range
 from pairsift.curation.store.folder import shard_name
 from pairsift.curation.store.layout import Result
 from pairsift.schemas.errors import PairsiftError
@@ -54,7 +54,9 @@ class DownloadLayout:
     def tables(self, root: Path, shard: int) -> list[Path]:
         return [root / f"{shard_name(shard)}.parquet"]
 
-    def results(self, root: Path, shard: int) -> Iterator[tuple[str, Result, bytes | None]]:
+    def results(self, root: Path, shard: int, damaged: Collection[str]) -> Iterator[tuple[str, Result, bytes | None]]:
+        if damaged:
+            return
         base, extension = root / shard_name(shard), self.image_extension
         samples = tar_samples(base.with_suffix(".tar")) if self.output_format == "webdataset" else {}
         columns = ["key", *DOWNLOAD_RESULTS.names, *([extension] if self.output_format == "parquet" else [])]

@@ -1,20 +1,29 @@
 """An output folder's bookkeeping: the manifest, the plan, and atomic commits of shards."""
 
 import hashlib
-import os
 import shutil
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
-from filelock import FileLock, Timeout
 from pydantic import ValidationError
 from pydantic_core import from_json
 
+from pairsift.curation import files
+from pairsift.curation.store.locking import lock, require_lease
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.manifest import FORMAT_VERSION, Commit, Manifest, StoredFile
+
+_RECORDS_AT_A_TIME = 1000
+
+
+class DamagedRecord(PairsiftError):
+    pass
 
 
 def shard_name(shard: int) -> str:
@@ -42,18 +51,15 @@ class OutputFolder:
     def plan_path(self, shard: int) -> Path:
         return self.state / "plan" / f"{shard_name(shard)}.parquet"
 
+    def commit_path(self, shard: int, generation: int) -> Path:
+        return self.state / "commits" / f"{shard_name(shard)}-{generation}.json"
+
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """One run at a time plans and tidies a folder. The lock dies with its process."""
-        foreign = self.root.exists() and any(not entry.name.startswith(".") for entry in self.root.iterdir())
-        if foreign and self.read_manifest() is None:
+        """One run at a time plans and tidies a folder."""
+        if files.is_occupied(self.root) and self.read_manifest() is None:
             raise PairsiftError(f"{self.root} holds files that this command did not write. Choose a new folder.")
-        self.state.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.state / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise PairsiftError(f"Another run is writing to {self.root}. Wait for it to end.") from None
-        with lock:
+        with lock(self.state, self.root):
             yield
 
     def read_manifest(self) -> Manifest | None:
@@ -63,7 +69,7 @@ class OutputFolder:
             if content["format_version"] > FORMAT_VERSION:
                 raise PairsiftError(f"{self.root} was written by a newer pairsift. Upgrade to open it.")
             return Manifest.model_validate(content)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return None
         except (ValueError, KeyError, TypeError) as error:
             raise PairsiftError(
@@ -71,45 +77,70 @@ class OutputFolder:
             ) from None
 
     def write_manifest(self, manifest: Manifest) -> None:
-        draft = self.state / ".manifest.draft"
-        draft.write_text(manifest.model_dump_json(indent=2), "utf-8")
-        flush(draft)
-        draft.replace(self.state / "manifest.json")
+        require_lease(self.state)
+        files.write_whole(self.state / "manifest.json", manifest.model_dump_json(indent=2))
 
     def commit_of(self, shard: int, generation: int) -> Commit | None:
-        path = self._commit_path(shard, generation)
+        path = self.commit_path(shard, generation)
         try:
-            return Commit.model_validate_json(path.read_bytes())
+            return Commit.model_validate_json(path.read_bytes()) if generation >= 0 else None
         except FileNotFoundError:
             return None
         except ValidationError:
-            raise PairsiftError(f"The commit record {path} is damaged. Restore it from a copy.") from None
+            raise DamagedRecord(f"The commit record {path} is damaged. Run `pairsift check`.") from None
+
+    def generations(self) -> dict[int, int]:
+        """The latest generation of each shard that has one."""
+        latest: dict[int, int] = {}
+        for name in files.file_sizes(self.state / "commits"):
+            shard, _, generation = name.removesuffix(".json").partition("-")
+            if shard.isdecimal() and generation.isdecimal():
+                latest[int(shard)] = max(int(generation), latest.get(int(shard), 0))
+        return dict(sorted(latest.items()))
 
     def latest_commits(self) -> Iterator[Commit]:
-        generations: dict[int, int] = {}
-        for path in (self.state / "commits").glob("[0-9]*-[0-9]*.json"):
-            shard, generation = map(int, path.stem.split("-"))
-            generations[shard] = max(generation, generations.get(shard, 0))
-        return (commit for entry in sorted(generations.items()) if (commit := self.commit_of(*entry)))
+        """Each is published first, in case a run died between committing and publishing."""
+        staged = {path.name for path in self.staging.iterdir()} if self.staging.exists() else set()
+        entries = list(self.generations().items())
+        with ThreadPoolExecutor(32) as pool:
+            each = pool.map if files.is_remote(self.root) else map
+            for start in range(0, len(entries), _RECORDS_AT_A_TIME):
+                batch = entries[start : start + _RECORDS_AT_A_TIME]
+                for commit in filter(None, each(lambda entry: self.commit_of(*entry), batch)):
+                    if commit.attempt in staged:
+                        self.publish(commit)
+                    yield commit
 
-    def new_attempt(self, shard: int) -> Path:
-        """A folder of its own in which one attempt at a shard stages its files."""
-        attempt = self.staging / f"{shard_name(shard)}-{uuid.uuid4().hex}"
-        attempt.mkdir(parents=True)
-        return attempt
+    def is_committed(self, shard: int, generation: int) -> bool:
+        """A runner may run a shard twice."""
+        if done := self.commit_of(shard, generation):
+            self.publish(done)
+        return done is not None
 
-    def commit(self, record: Commit) -> None:
-        """Offer an attempt as its shard's next generation. Whichever attempt won is published."""
-        attempt = self.staging / record.attempt
-        draft, target = attempt / ".commit", self._commit_path(record.shard, record.generation)
-        draft.write_text(record.model_dump_json(), "utf-8")
-        flush(draft)
-        target.parent.mkdir(exist_ok=True)
-        with suppress(FileExistsError):
-            os.link(draft, target)  # whole or absent, and only the first link succeeds
-        winner = self.commit_of(record.shard, record.generation) or record
-        self.publish(winner)
-        shutil.rmtree(attempt, ignore_errors=True)
+    @contextmanager
+    def attempt(self, shard: int) -> Iterator[Path]:
+        """A local folder of its own, in which one attempt at a shard writes its files."""
+        name = f"{shard_name(shard)}-{uuid.uuid4().hex}"
+        with TemporaryDirectory(prefix="pairsift-") as scratch:
+            attempt = Path(scratch, name) if files.is_remote(self.root) else self.staging / name
+            attempt.mkdir(parents=True)
+            try:
+                yield attempt
+            except BaseException:
+                if not (attempt / ".offered").exists():  # gives a full disk its space back
+                    shutil.rmtree(attempt, ignore_errors=True)
+                raise
+
+    def commit(self, attempt: Path, names: list[str], **facts: Any) -> None:
+        """Offer an attempt's files as a generation of its shard. Whichever attempt won is published."""
+        record = Commit(attempt=attempt.name, files={name: _sealed(attempt / name) for name in names}, **facts)
+        staged = self.staging / attempt.name
+        for name in names if files.is_remote(self.root) else ():
+            files.copy_file(attempt / name, staged / name)
+        (attempt / ".offered").touch()
+        won = files.create_once(self.commit_path(record.shard, record.generation), record.model_dump_json())
+        self.publish(record if won else self.commit_of(record.shard, record.generation) or record)
+        files.remove_tree(staged)
 
     def publish(self, record: Commit) -> None:
         """Move a committed attempt's files into place. Anyone may finish this, any number of times."""
@@ -117,33 +148,26 @@ class OutputFolder:
         if not attempt.exists():
             return
         for name in record.files:
-            (self.root / name).parent.mkdir(exist_ok=True)
             with suppress(FileNotFoundError):
-                (attempt / name).replace(self.root / name)
-        if earlier := self.commit_of(record.shard, record.generation - 1):
-            for name in earlier.files.keys() - record.files.keys():
-                (self.root / name).unlink(missing_ok=True)
-        shutil.rmtree(attempt, ignore_errors=True)
+                files.move_file(attempt / name, self.root / name)
+        with suppress(DamagedRecord):
+            if earlier := self.commit_of(record.shard, record.generation - 1):
+                for name in earlier.files.keys() - record.files.keys():
+                    (self.root / name).unlink(missing_ok=True)
+        files.remove_tree(attempt)
 
     def clear_staging(self) -> None:
-        shutil.rmtree(self.staging, ignore_errors=True)
-
-    def _commit_path(self, shard: int, generation: int) -> Path:
-        return self.state / "commits" / f"{shard_name(shard)}-{generation}.json"
+        require_lease(self.state)
+        files.remove_tree(self.staging)
 
 
-def flush(path: Path) -> None:
+def checksum(path: Path) -> str:
     with path.open("rb") as file:
-        os.fsync(file.fileno())
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def seal(attempt: Path, names: list[str]) -> dict[str, StoredFile]:
-    """Checksum an attempt's files, and get them onto the disk before a commit vouches for them."""
-    files = {}
-    for name in names:
-        path = attempt / name
-        if path.suffix in (".tar", ".parquet"):  # syncing tens of thousands of loose files takes minutes
-            flush(path)
-        with path.open("rb") as file:
-            files[name] = StoredFile(bytes=path.stat().st_size, sha256=hashlib.file_digest(file, "sha256").hexdigest())
-    return files
+def _sealed(path: Path) -> StoredFile:
+    """Checksum a file, and get it onto the disk before a commit vouches for it."""
+    if path.suffix in (".tar", ".parquet"):  # syncing tens of thousands of loose files takes minutes
+        files.flush(path)
+    return StoredFile(bytes=path.stat().st_size, sha256=checksum(path))

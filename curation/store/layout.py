@@ -1,6 +1,6 @@
 """What a layout of shards on disk must offer."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -26,5 +26,5 @@ class Layout(Protocol):
     def tables(self, root: Path, shard: int) -> list[Path]:
         """The Parquet files that together have every row of a published shard."""
 
-    def results(self, root: Path, shard: int) -> Iterator[tuple[str, Result, bytes | None]]:
-        """A published shard's keys, results and images, as `ShardWriter.add` took them."""
+    def results(self, root: Path, shard: int, damaged: Collection[str]) -> Iterator[tuple[str, Result, bytes | None]]:
+        """A published shard's keys, results and images, as `ShardWriter.add` took them, less the damaged."""

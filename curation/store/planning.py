@@ -1,6 +1,5 @@
 """The first stage of a job: stream new inputs into shards of planned rows, and find the repeats."""
 
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, groupby
@@ -11,11 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from pairsift.curation.files import drafting, file_sizes, make_folder, readable, remove_tree
 from pairsift.curation.sources.discovery import reading
 from pairsift.curation.sources.source import Source
 from pairsift.curation.sql import connect, literal_paths
-from pairsift.curation.store.folder import OutputFolder, flush
+from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.ids import REPEAT_TEXT
+from pairsift.curation.store.locking import require_lease
 from pairsift.curation.store.source_columns import conform, encode_schema, stored_schema, widen
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.manifest import InputRecord, Manifest
@@ -43,7 +44,7 @@ def plan_inputs(
                 shard = _as_planned(shard, record.rows, known, source)
                 schema = widen(schema, pa.schema(list(shard.schema)[len(PLAN) :]))
                 _wait(written)
-                written = writer.submit(_write, shard, folder.plan_path(manifest.shards))
+                written = writer.submit(write_plan, folder, shard, folder.plan_path(manifest.shards))
                 manifest.shards, record.rows = manifest.shards + 1, record.rows + len(shard)
                 on_rows(len(shard))
             _wait(written)
@@ -63,9 +64,15 @@ def read_plan(folder: OutputFolder, shard: int) -> tuple[pa.Table, list[int]]:
     path = folder.plan_path(shard)
     with reading(path):
         repeats = _repeats_path(folder, shard)
-        return pq.ParquetFile(path).read(), pq.ParquetFile(repeats).read()[
-            "position"
-        ].to_pylist() if repeats.exists() else []
+        positions = pq.ParquetFile(readable(repeats)).read()["position"].to_pylist() if repeats.exists() else []
+        return pq.ParquetFile(readable(path)).read(), positions
+
+
+def planned_rows(folder: OutputFolder, manifest: Manifest, shards: Iterable[int]) -> int:
+    """Only the last shard of a range can be short."""
+    last = {stop - 1 for record in manifest.inputs for _, stop in record.shard_ranges}
+    size: int = manifest.settings["shard_size"]
+    return sum(pq.read_metadata(readable(folder.plan_path(n))).num_rows if n in last else size for n in shards)
 
 
 def _match(manifest: Manifest, sources: Sequence[Source]) -> Iterator[tuple[Source, int]]:
@@ -117,13 +124,17 @@ def _changed(name: str) -> PairsiftError:
 def _new_photos(folder: OutputFolder, record: InputRecord, source: Source) -> Iterator[pa.Table]:
     names = ["url", "mark", "caption"]
     now = pa.concat_tables(source.tables())
-    before = pa.concat_tables(pq.read_table(folder.plan_path(shard), columns=names) for shard in record.shards())
+    before = pa.concat_tables(
+        pq.read_table(readable(folder.plan_path(shard)), columns=names) for shard in record.shards()
+    )
     both = now.select(names).join(before, "url", join_type="inner", right_suffix="_before")
     for name in names[1:]:
         differs = pc.not_equal(both[name].fill_null(""), both[f"{name}_before"].fill_null(""))
         if edited := both.filter(differs)["url"].to_pylist():
             raise _changed(f"{source.location / min(edited)}" + (" (its caption)" if name == "caption" else ""))
-    yield now.filter(pc.invert(pc.is_in(now["url"], before["url"].combine_chunks())))
+    taken_down = before.filter(before["url"].is_null())["mark"].drop_null()
+    known = pc.or_(pc.is_in(now["url"], before["url"].combine_chunks()), pc.is_in(now["mark"], taken_down))
+    yield now.filter(pc.invert(known))
 
 
 def _cut(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
@@ -152,10 +163,10 @@ def _as_planned(shard: pa.Table, first_row: int, known: pa.Schema, source: Sourc
         ) from None
 
 
-def _write(shard: pa.Table, path: Path) -> None:
-    path.parent.mkdir(exist_ok=True)
-    pq.write_table(shard, path, use_dictionary=False, write_statistics=False)
-    flush(path)
+def write_plan(folder: OutputFolder, rows: pa.Table, path: Path) -> None:
+    require_lease(folder.state)
+    with drafting(path) as draft:
+        pq.write_table(rows, draft, use_dictionary=False, write_statistics=False)
 
 
 def _wait(written: Future[None] | None) -> None:
@@ -173,13 +184,15 @@ def _repeats_path(folder: OutputFolder, shard: int) -> Path:
 
 
 def _find_repeats(folder: OutputFolder, manifest: Manifest, first_new: int) -> None:
-    for shard in range(first_new, manifest.shards):
-        _repeats_path(folder, shard).unlink(missing_ok=True)
+    leftovers = file_sizes(_repeats_path(folder, 0).parent)
+    for shard in range(first_new, manifest.shards) if leftovers else ():
+        if _repeats_path(folder, shard).name in leftovers:
+            _repeats_path(folder, shard).unlink()
     if manifest.settings["repeats"] == "keep":
         return
     scratch, size = folder.staging / "repeats", manifest.settings["shard_size"]
-    shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir(parents=True)
+    remove_tree(scratch)
+    make_folder(scratch)
     paths = map(folder.plan_path, range(manifest.shards))
     with connect(scratch) as connection:
         connection.execute(
@@ -189,7 +202,7 @@ def _find_repeats(folder: OutputFolder, manifest: Manifest, first_new: int) -> N
                 file_index::BIGINT * {size} + file_row_number AS place
             FROM read_parquet($1, hive_partitioning = false) WHERE reason IS NULL AND url IS NOT NULL
             """,
-            [literal_paths(paths)],
+            [literal_paths(connection, paths)],
         )
         repeats = connection.execute(f"""
             SELECT place // {size} AS shard, place % {size} AS position
@@ -198,5 +211,5 @@ def _find_repeats(folder: OutputFolder, manifest: Manifest, first_new: int) -> N
         """)
         rows = chain.from_iterable(iter(lambda: repeats.fetchmany(100_000), []))
         for shard, group in groupby(rows, key=lambda row: row[0]):
-            _write(pa.table({"position": [row[1] for row in group]}), _repeats_path(folder, shard))
-    shutil.rmtree(scratch)
+            write_plan(folder, pa.table({"position": [row[1] for row in group]}), _repeats_path(folder, shard))
+    remove_tree(scratch)

@@ -14,6 +14,10 @@ def begin(folder: OutputFolder, wanted: Manifest) -> Manifest:
         return wanted
     if stored.kind != wanted.kind:
         raise PairsiftError(f"{folder.root} was made by another command. Use a new folder.")
+    if stored.steps != wanted.steps:
+        raise PairsiftError(
+            f"{folder.root} was made by other rules, or from a dataset that has changed. Use a new folder."
+        )
     changes = [
         f"{flag(name)} was {stored.settings.get(name)} and is now {value}"
         for name, value in wanted.settings.items()

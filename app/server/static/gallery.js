@@ -1,22 +1,11 @@
+import { byId, request, say } from "./common.js";
+
 const PAGE_SIZE = 48;
 const MOST_HITS = 960;
-const byId = (id) => document.getElementById(id);
 const results = byId("results");
 let upload = null;
 let count = PAGE_SIZE;
 let latest = 0;
-
-async function request(path, options) {
-  const response = await fetch(path, options);
-  const body = await response.json();
-  if (!response.ok) throw new Error(body.error ?? response.statusText);
-  return body;
-}
-
-function say(message, isError = false) {
-  byId("status").textContent = message;
-  byId("status").classList.toggle("error", isError);
-}
 
 // Captions and URLs are strangers' text, so they only ever go into textContent and title.
 function card(hit) {

@@ -1,0 +1,37 @@
+"""What every call of the API shares."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from pairsift.curation.files import PathLike
+from pairsift.progress_bar import ProgressBar
+from pairsift.schemas.errors import PairsiftError, first_line, is_storage_error
+
+Inputs = PathLike | Sequence[PathLike]
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_storage_error(error):
+            raise
+        raise PairsiftError(f"{first_line(error)}. Put that right and run the same command again.") from error
+
+
+@contextmanager
+def running(stage: str = "Starting") -> Iterator[ProgressBar]:
+    with explained(), ProgressBar() as progress:
+        progress.stage(stage)
+        yield progress
+
+
+def names(inputs: Inputs) -> list[str]:
+    return [
+        str(path) for path in (inputs if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs])
+    ]
+
+
+def announce(address: str) -> None:
+    print(f"Serving at {address} (Ctrl-C stops it)", flush=True)

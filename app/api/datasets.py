@@ -1,0 +1,98 @@
+"""Working on a curated dataset, with nothing fetched again."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from pairsift.api.calls import running
+from pairsift.curation.files import PathLike, location, write_whole
+from pairsift.curation.store.dataset import Dataset
+from pairsift.schemas import dataset_options as own
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.gallery_options import QueryModelOptions
+from pairsift.schemas.summary import Summary
+
+
+def sql(dataset: PathLike, query: str, **options: Any) -> pa.Table:
+    """Run DuckDB SQL on the views `pairs` and `rejects`. `score(image_embedding, 'a phrase')` is a cosine."""
+    from pairsift.curation.subsets.querying import rows_of
+
+    with running("Querying"), rows_of(Dataset(location(dataset)), query, QueryModelOptions.parse(options)) as rows:
+        return rows.read_all()
+
+
+def select(dataset: PathLike, output: PathLike, **options: Any) -> Summary:
+    """Write the pairs that pass the rules as a new dataset, in which the others are rejects."""
+    settings = own.SelectOptions.parse(options)
+    with running() as progress:
+        from pairsift.pipelines import derived
+
+        others = [Dataset(location(name)) for name in settings.exclude]
+        return derived.select(Dataset(location(dataset)), others, location(output), settings, progress)
+
+
+def embed(dataset: PathLike, output: PathLike, **options: Any) -> Summary:
+    """Write the same pairs and ids under another `model`, from the stored images."""
+    settings = own.EmbedOptions.parse(options)
+    with running() as progress:
+        from pairsift.pipelines import derived
+
+        return derived.embed(Dataset(location(dataset)), location(output), settings, progress)
+
+
+def remove(
+    dataset: PathLike, takedowns: PathLike, confirm: Callable[[own.Removal], bool] = lambda _: False, **options: Any
+) -> own.Removal:
+    """Say what a takedown list covers. It is removed for good if `yes=True`, or if `confirm` returns true."""
+    settings = own.RemoveOptions.parse(options)
+    with running() as progress:
+        from pairsift.curation.store.takedowns import Takedowns
+        from pairsift.pipelines import removal
+
+        def agreed(found: own.Removal) -> bool:
+            with progress.paused():
+                return confirm(found) or settings.yes
+
+        return removal.remove(location(dataset), Takedowns.from_list(location(takedowns)), settings, agreed, progress)
+
+
+def export(dataset: PathLike, output: PathLike, **options: Any) -> own.Exported:
+    """Write training shards, a DataComp subset, clip-retrieval's folders or hard negatives."""
+    settings = own.ExportOptions.parse(options)
+    with running() as progress:
+        from pairsift.pipelines import export as exporting
+
+        return exporting.export(Dataset(location(dataset)), location(output), settings, progress)
+
+
+def check(dataset: PathLike) -> own.Findings:
+    """Check every checksum, the row accounting, and that shards, images and index agree."""
+    from pairsift.curation.store import checking
+
+    with running("Checking") as progress:
+        return checking.check(location(dataset), progress.advance)
+
+
+def report(dataset: PathLike, output: PathLike | None = None, **options: Any) -> dict[str, str]:
+    """Write a page about the dataset, and its card beside it. Returns the paths of `report` and `card`."""
+    settings = own.ReportOptions.parse(options)
+    with running("Reading the dataset"):
+        from pairsift.curation.reports.dataset_report import MARK, render
+
+        opened = Dataset(location(dataset))
+        page = location(output or Path(f"{opened.root.name}-report.html"))
+        page = page if page.suffix.lower() in (".html", ".htm") else page / "report.html"
+        paths = {
+            "report": page,
+            "card": page.with_name(f"{page.stem.removesuffix('report').rstrip('-')}-card.md".lstrip("-")),
+        }
+        if settings.thumbnails and page.is_relative_to(opened.root):
+            raise PairsiftError("A takedown would not reach thumbnails inside the dataset. Write the report elsewhere.")
+        for path in paths.values():
+            if path.exists() and MARK.encode() not in path.read_bytes()[:200]:
+                raise PairsiftError(f"{path} exists and is not a report. Choose another name with -o.")
+        for path, text in zip(paths.values(), render(opened, settings.thumbnails), strict=True):
+            write_whole(path, text)
+    return {name: str(path) for name, path in paths.items()}

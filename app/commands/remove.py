@@ -1,0 +1,42 @@
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from pairsift.api import datasets
+from pairsift.commands.flags import DatasetFolder, Json, flags_from
+from pairsift.commands.printing import print_json, print_table
+from pairsift.schemas.dataset_options import Removal, RemoveOptions
+
+
+@flags_from(RemoveOptions)
+def command(
+    dataset: DatasetFolder,
+    takedowns: Annotated[str, typer.Argument(metavar="LIST", help="File of uids, URLs, domains or hashes.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be removed.")] = False,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    def confirm(found: Removal) -> bool:
+        if not as_json:
+            _show(found)
+        can_ask = sys.stdin.isatty() and not (as_json or dry_run or options.get("yes"))
+        return can_ask and typer.confirm("Remove them for good, and block the list from now on?")
+
+    removal = datasets.remove(dataset, takedowns, confirm, **options | ({"yes": False} if dry_run else {}))
+    if as_json:
+        print_json(removal)
+    elif removal.applied:
+        print("Removed. Copies, subsets, exports and batches made earlier still hold those rows.")
+    if not removal.applied and not dry_run:
+        raise SystemExit("Nothing was removed. Add --yes to remove them.")
+
+
+def _show(found: Removal) -> None:
+    if found.examples:
+        print_table(found.examples[0], ([(value or "")[:80] for value in row.values()] for row in found.examples))
+    print(f"The list covers {found.pairs:,} pairs and {found.rejects:,} rejects.")
+    if found.unfinished_rows:
+        print(f"It also covers {found.unfinished_rows:,} rows of unfinished shards.")
+    if found.same_image:
+        print(f"{found.same_image:,} of those are not listed but show a listed row's image. --only-listed keeps them.")

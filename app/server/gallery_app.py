@@ -1,0 +1,31 @@
+"""`serve`: the search page and clip-retrieval's service."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI
+
+from pairsift.gallery import Gallery
+from pairsift.schemas.gallery_options import ServeOptions
+from pairsift.schemas.options import FetchOptions
+from pairsift.server.knn_routes import knn_routes
+from pairsift.server.page_routes import page_routes
+from pairsift.server.running import run
+from pairsift.server.service import SearchService
+
+
+def serve_gallery(gallery: Gallery, options: ServeOptions, on_ready: Callable[[str], object]) -> None:
+    gallery.search("a photo", 1)  # loads the models and the index, so that a fault shows now
+    service = SearchService(
+        gallery, FetchOptions(allow_private_hosts=options.allow_private_hosts, retries=0, connections=8)
+    )
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        await service.close()
+
+    app = FastAPI(openapi_url=None, lifespan=lifespan)  # the API pages would load scripts from the internet
+    app.include_router(knn_routes(service))
+    app.include_router(page_routes(service))
+    run(app, "gallery.html", options, on_ready)

@@ -1,0 +1,1 @@
+"""Retrieval metrics against one or many positives."""

@@ -1,0 +1,31 @@
+"""Several models on the same pairs, and how far the metrics agree on their order."""
+
+import math
+from typing import Any
+
+from pairsift.curation.evaluation.labels import LabelFiles
+from pairsift.curation.evaluation.metrics import RATES
+from pairsift.curation.evaluation.retrieval import DIRECTION, Evaluation
+from pairsift.curation.store.dataset import Dataset
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.evaluation import EvalOptions
+
+
+def compare(datasets: dict[str, Dataset], files: LabelFiles, options: EvalOptions) -> dict[str, Any]:
+    from scipy.stats import kendalltau
+
+    evaluations = {name: Evaluation(dataset, options) for name, dataset in datasets.items()}
+    first, *others = evaluations
+    if odd := next((name for name in others if set(evaluations[name].pairs) != set(evaluations[first].pairs)), None):
+        raise PairsiftError(f"{odd} and {first} hold different pairs. Make one from the other with `pairsift embed`.")
+    results = {name: evaluation.run(files) for name, evaluation in evaluations.items()}
+    columns = {
+        metric: [sum(result[way][metric] for way in DIRECTION.values() if result[way]) for result in results.values()]
+        for metric in RATES
+    }
+
+    def tau(one: str, other: str) -> float | None:
+        value = float(kendalltau(columns[one], columns[other]).statistic)
+        return None if math.isnan(value) else value  # a metric on which all tie has no order
+
+    return {"datasets": results, "kendall_tau": {one: {other: tau(one, other) for other in RATES} for one in RATES}}

@@ -1,0 +1,1 @@
+"""Ranking beyond the raw cosine: hubness correction and rerankers."""

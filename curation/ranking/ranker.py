@@ -1,0 +1,85 @@
+"""Retrieval as `search`, `serve`, `eval` and `verify` rank it: the cosine, less any penalty, and then any reranker."""
+
+import threading
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pairsift.curation.files import location
+from pairsift.curation.index.exact import Floats
+from pairsift.curation.index.items import ID_COLUMN
+from pairsift.curation.index.lookup import PairLookup
+from pairsift.curation.index.searching import Hit, Searcher
+from pairsift.curation.ranking.reranker import Item, Reranker, load_reranker
+from pairsift.curation.store.dataset import Dataset
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.gallery_options import RankingOptions
+from pairsift.schemas.index import Modality
+
+
+def item_of(row: dict[str, Any], modality: Modality, vector: NDArray[Any], pairs: PairLookup) -> Item:
+    return Item(
+        row[ID_COLUMN[modality]], vector, partial(pairs.image, row["key"]) if modality == "images" else row["caption"]
+    )
+
+
+def bank_for(dataset: Dataset, banks: Sequence[str]) -> Dataset | None:
+    """The first of the banks that the dataset's model embedded."""
+    opened = [Dataset(location(name)) for name in banks]
+    return (
+        next((bank for bank in opened if bank.model.same_as(dataset.model)), opened[0]).require_model_of(dataset)
+        if opened
+        else None
+    )
+
+
+class Ranker:
+    def __init__(self, dataset: Dataset, options: RankingOptions) -> None:
+        self.dataset, self.options, self.pairs = dataset, options, PairLookup(dataset)
+        self.bank = bank_for(dataset, options.bank)
+        self._searchers: dict[tuple[Modality, str | None], Searcher] = {}
+        self._opening = threading.Lock()
+
+    @cached_property
+    def reranker(self) -> Reranker | None:
+        return load_reranker(self.options.rerank, self.dataset, self.options) if self.options.rerank else None
+
+    def searcher(self, among: Modality, corrected: bool = False) -> Searcher:
+        method = self.options.hubness if corrected else None
+        with self._opening:
+            if (among, method) not in self._searchers:
+                self._searchers[among, method] = Searcher(self.dataset, among, method, self.bank)
+            return self._searchers[among, method]
+
+    def search(
+        self, vectors: Floats, queries: Sequence[Item] | None, kind: Modality, among: Modality, k: int, **how: Any
+    ) -> list[list[Hit]]:
+        """Both methods are for texts against images. Like against like is ranked by the cosine."""
+        searcher = self.searcher(among, corrected=kind != among)
+        if kind == among or not self.reranker:
+            return searcher.search(vectors, kind, k, **how)
+        if queries is None:
+            raise PairsiftError("A reranker needs the query's text or image, not its embedding.")
+        found = searcher.search(vectors, kind, max(k, self.options.depth), with_vectors=True, **how)
+        candidates = [[item_of(hit, among, hit.pop("vector"), self.pairs) for hit in hits] for hits in found]
+        return [
+            sorted(
+                (hit | {"score": float(score)} for hit, score in zip(hits, scores, strict=True)),
+                key=lambda hit: -hit["score"],
+            )[:k]
+            for hits, scores in zip(found, self.rescore(queries, candidates, among), strict=True)
+        ]
+
+    def rescore(self, queries: Sequence[Item], candidates: Sequence[Sequence[Item]], among: Modality) -> list[Floats]:
+        """The reranker's score of each query's candidates."""
+        assert self.reranker
+        pairs = [
+            (item, query) if among == "images" else (query, item)
+            for query, items in zip(queries, candidates, strict=True)
+            for item in items
+        ]
+        scores = self.reranker.scores(pairs) if pairs else np.zeros(0, np.float32)
+        return np.split(scores, np.cumsum([len(items) for items in candidates])[:-1])

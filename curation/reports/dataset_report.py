@@ -1,0 +1,149 @@
+"""`report`: a page about a dataset, and its card. Neither holds a path of this machine."""
+
+import base64
+import io
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from PIL import Image
+
+from pairsift.curation.index.lookup import PairLookup
+from pairsift.curation.reports import plots
+from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.views import open_views
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.manifest import Manifest
+from pairsift.schemas.options import CurateOptions, flag
+from pairsift.schemas.reasons import FETCH_FAILURES, Reason
+
+MARK = "Written by pairsift report"
+_STEP, _BANDS, _THUMBNAILS = 0.005, 5, 8
+_MOST_INPUTS = 20
+_HOST = r"lower(regexp_extract(url, '^(?i)https?://(?:[^/?#]*@)?(\[[^\]]*\]|[^/?#:]*)', 1))"
+
+
+def render(dataset: Dataset, thumbnails: bool) -> tuple[str, str]:
+    """The page in HTML, and the card in Markdown."""
+    with open_views(dataset) as connection:
+        facts = _scores(connection, dataset.manifest.threshold) | _copies(connection)
+        facts["hosts"] = _failing_hosts(connection)
+        facts["bands"] = _bands(connection, dataset.require_images()) if thumbnails else []
+    seconds: Counter[str] = Counter()
+    for shard, latest in dataset.generations.items():
+        for commit in filter(None, (dataset.folder.commit_of(shard, number) for number in range(latest + 1))):
+            seconds.update(commit.seconds)
+    left, funnel = dataset.counts.total(), []
+    for reason in filter(dataset.counts.__getitem__, Reason):
+        funnel.append((reason, dataset.counts[reason], left := left - dataset.counts[reason]))
+    facts |= {"dataset": dataset, "rows": dataset.counts.total(), "funnel": funnel, "seconds": seconds.most_common()}
+    facts |= {"recipe": recipe(dataset.manifest), "inputs": dataset.manifest.inputs[:_MOST_INPUTS], "mark": MARK}
+    page, card = (
+        Environment(
+            loader=FileSystemLoader(Path(__file__).parent),
+            autoescape=escape,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+        )
+        .get_template(name)
+        .render(facts)
+        for name, escape in (("report.html.jinja", True), ("card.md.jinja", False))
+    )
+    return page, card
+
+
+def recipe(manifest: Manifest) -> list[str]:
+    """The commands that make the dataset again."""
+    assert manifest.model
+    models = [*(step.parent_model for step in manifest.steps), manifest.model.name]
+    thresholds = [*(step.parent_threshold for step in manifest.steps), manifest.threshold]
+    names = [*(step.parent for step in manifest.steps), "DATASET"]
+    inputs = [record.name for record in manifest.inputs] if len(manifest.inputs) <= _MOST_INPUTS else ["INPUT..."]
+    defaults = CurateOptions().identity()
+    given = {"model": models[0]} | {name: value for name, value in manifest.settings.items() if value != defaults[name]}
+    curated = "encode_format" in manifest.settings
+    if curated:
+        given["threshold"] = "none" if thresholds[0] is None else thresholds[0]
+        for role in ("url", "caption"):
+            columns = {record.columns.get(role, role) for record in manifest.inputs}
+            given |= {f"{role}_col": columns.pop() or "none"} if len(columns) == 1 and role not in columns else {}
+    commands = [_command("curate" if curated else "import", [*inputs, "-o", names[0]], given)]
+    for step, name, model in zip(manifest.steps, names[1:], models[1:], strict=True):
+        options = {"model": model} if step.command == "embed" else step.options
+        commands.append(_command(step.command, [step.parent, "-o", name], options))
+    return commands
+
+
+def _command(name: str, words: list[str], options: dict[str, Any]) -> str:
+    for option, value in options.items():
+        if isinstance(value, bool):
+            words.append(flag(option if value else f"no_{option}"))
+        else:
+            words += [
+                word for each in (value if isinstance(value, dict) else [value]) for word in (flag(option), str(each))
+            ]
+    return shlex.join(["pairsift", name, *words])
+
+
+def _scores(connection: duckdb.DuckDBPyConnection, threshold: float | None) -> dict[str, Any]:
+    bins = connection.execute(f"""
+        SELECT floor(similarity::DOUBLE / {_STEP}) * {_STEP} AS start,
+            count(*) FILTER (kept), count(*) FILTER (NOT kept)
+        FROM (SELECT similarity, true AS kept FROM pairs UNION ALL SELECT similarity, false FROM rejects)
+        WHERE similarity IS NOT NULL GROUP BY start ORDER BY start
+    """).fetchall()
+    if not bins:
+        return {"plots": []}
+    starts, kept, dropped = zip(*bins, strict=True)
+    totals = [sum(counts) for _, *counts in bins]
+    histogram = plots.histogram(starts, kept, dropped, _STEP, threshold)
+    return {"plots": [("Scores", histogram), ("Yield against threshold", plots.yield_curve(starts, totals, threshold))]}
+
+
+def _copies(connection: duckdb.DuckDBPyConnection) -> dict[str, Any]:
+    images, copies, repeated_captions = connection.execute("""
+        SELECT count(DISTINCT hash(image_id)),
+            count(DISTINCT hash(image_id)) FILTER (sha256 IS NOT NULL)
+                - count(DISTINCT hash(sha256)) FILTER (sha256 IS NOT NULL),
+            count(caption) - count(DISTINCT hash(caption)) FILTER (caption IS NOT NULL)
+        FROM pairs
+    """).fetchall()[0]
+    return {"images": images, "copies": copies, "repeated_captions": repeated_captions}
+
+
+def _failing_hosts(connection: duckdb.DuckDBPyConnection) -> list[tuple[Any, ...]]:
+    return connection.execute(
+        f"""
+        SELECT {_HOST} AS host, count(*), count(*) FILTER (failed) AS failures, mode(reason) FILTER (failed)
+        FROM (SELECT url, NULL AS reason, false AS failed FROM pairs
+            UNION ALL SELECT url, reason, reason IN $1 FROM rejects)
+        GROUP BY host HAVING failures > 0 AND host != '' ORDER BY failures DESC, host LIMIT 15
+        """,
+        [[str(reason) for reason in FETCH_FAILURES]],
+    ).fetchall()
+
+
+def _bands(connection: duckdb.DuckDBPyConnection, dataset: Dataset) -> list[dict[str, Any]]:
+    bands = connection.execute(f"""
+        SELECT min(similarity), max(similarity), arg_min((key, caption, similarity), md5(uid), {_THUMBNAILS})
+        FROM (SELECT key, uid, caption, similarity, ntile({_BANDS}) OVER (ORDER BY similarity, uid) AS band FROM pairs)
+        GROUP BY band ORDER BY band DESC
+    """).fetchall()
+    pairs = PairLookup(dataset)
+    return [
+        {"low": low, "high": high, "pairs": [(_thumbnail(pairs, key), *rest) for key, *rest in rows]}
+        for low, high, rows in bands
+    ]
+
+
+def _thumbnail(pairs: PairLookup, key: str) -> str:
+    try:
+        with Image.open(io.BytesIO(pairs.image(key)), formats=["JPEG", "PNG", "WEBP"]) as image:
+            image.thumbnail((200, 200))
+            image.save(buffer := io.BytesIO(), "JPEG", quality=80)
+    except (OSError, KeyError):
+        raise PairsiftError(f"The stored image {key} is damaged. Run `pairsift check`.") from None
+    return base64.b64encode(buffer.getvalue()).decode()

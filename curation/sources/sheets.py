@@ -1,0 +1,84 @@
+"""Small tables that people type or save from a spreadsheet: takedown lists and answers."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from pairsift.curation.sources.columns import as_text, plain_name
+from pairsift.curation.sources.dialect import MAX_TITLE_LINES, SEPARATORS, is_url
+from pairsift.curation.sources.discovery import reading
+from pairsift.curation.sources.lists import read_parquet
+from pairsift.curation.sources.text_lines import line_blocks
+from pairsift.schemas.errors import PairsiftError
+
+MAX_SHEET_BYTES = 1_000_000_000
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+
+
+def as_cell(value: object) -> object:
+    """A stranger's text, which a spreadsheet must not run."""
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def read_lines(path: Path) -> list[str]:
+    with reading(path):
+        if path.stat().st_size > MAX_SHEET_BYTES:
+            raise PairsiftError(f"{path} is over {MAX_SHEET_BYTES:,} bytes. Split it.")
+        lines = [line for block in line_blocks(path) for line in block.to_pylist()]
+        if lines and "\0" in lines[0]:
+            raise UnicodeError
+    return lines
+
+
+def find_records(lines: Sequence[str], wanted: Collection[str], path: Path) -> list[dict[str, str]] | None:
+    """The rows under the line that names most of `wanted`, keyed by plain names. None if no line names any."""
+    names, headers = {plain_name(name) for name in wanted}, []
+    csv.field_size_limit(MAX_SHEET_BYTES)
+    try:
+        for number, line in enumerate(lines[:MAX_TITLE_LINES]):
+            for separator in SEPARATORS:
+                cells = [plain_name(cell) for cell in next(csv.reader([line], delimiter=separator), [])]
+                if found := names.intersection(cells):
+                    headers.append((len(found), len(cells), -number, -SEPARATORS.index(separator), cells, separator))
+        if not headers:
+            return None
+        *_, above, _, header, separator = max(headers)
+        body = io.StringIO("\n".join(lines[1 - above :]))
+        if len(header) == 1:  # a comma in a URL is then no separator
+            separator = "\t"
+        rows = [[cell.strip() for cell in row] for row in csv.reader(body, delimiter=separator, skipinitialspace=True)]
+    except csv.Error as error:
+        raise PairsiftError(f"Cannot read {path} as a table ({error}). Save it as CSV.") from None
+    rows = [row for row in rows if any(row) and plain_name(row[0]) != header[0]]
+    return [dict(zip(header, row + [""] * len(header), strict=False)) for row in rows]
+
+
+def read_entries(path: Path, columns: Collection[str]) -> list[str]:
+    """The values in a table's `columns`, or the lines of a plain list."""
+    names = {plain_name(name) for name in columns}
+    if path.suffix.lower() == ".parquet":
+        with reading(path):
+            chosen = [
+                as_text(table[name])
+                for table in read_parquet(path)
+                for name in table.column_names
+                if plain_name(name) in names
+            ]
+        entries = [cell.strip() for column in chosen for cell in column.drop_null().to_pylist()]
+    else:
+        lines = [line for line in read_lines(path) if not line.lstrip().startswith("#")]
+        records = find_records(lines, columns, path)
+        if records is None:
+            entries = [re.split(r"\s+#", line)[0].strip(" \t,;\"'\xa0") for line in lines]
+        else:
+            entries = [cell for record in records for name, cell in record.items() if name in names]
+    for entry in entries:
+        if "\n" in entry or "\t" in entry or (re.search(r"[,;] " if is_url(entry) else r"[,;]", entry)):
+            raise PairsiftError(
+                f"{path} has several values in {entry[:80]!r}. Write one on each line, or add a header such as `url`."
+            )
+    if not any(entries):
+        raise PairsiftError(f"{path} lists nothing. Write one entry on each line, or name a column {min(columns)}.")
+    return [entry for entry in entries if entry]

@@ -1,0 +1,26 @@
+"""Output folders that are not datasets: exports, batches and labels."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pairsift.curation.files import is_occupied, write_whole
+from pairsift.curation.store.locking import lock
+from pairsift.schemas.errors import PairsiftError
+
+
+@contextmanager
+def claimed(folder: Path, **purpose: object) -> Iterator[None]:
+    """A folder may be written if it is empty, or if a run with the same purpose began it."""
+    claim, wanted = folder / ".pairsift-claim", json.dumps(purpose, sort_keys=True)
+
+    def require_free() -> None:
+        if (folder.is_file() or is_occupied(folder)) and not (claim.exists() and claim.read_text() == wanted):
+            raise PairsiftError(f"{folder} holds files from another command, input or settings. Choose a new folder.")
+
+    require_free()
+    with lock(folder, folder):
+        require_free()
+        write_whole(claim, wanted)
+        yield

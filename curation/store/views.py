@@ -1,0 +1,55 @@
+"""A dataset in DuckDB: the views `pairs` and `rejects`, and `score`, which matches an embedding to a phrase."""
+
+from functools import cache
+
+import duckdb
+import pyarrow as pa
+
+from pairsift.curation.sql import connect, literal_paths, quoted, quoted_text
+from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.dataset_layout import shard_files
+from pairsift.curation.store.source_columns import stored_schema
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.gallery_options import QueryModelOptions
+
+# A pair's place is its shard's position among `Dataset.shards`, shifted by this, plus its row.
+ROW_BITS = 20
+
+
+def open_views(dataset: Dataset, options: QueryModelOptions | None = None) -> duckdb.DuckDBPyConnection:
+    """There is also `placed_pairs`, which is `pairs` with the column `place`."""
+    if not dataset.generations:
+        raise PairsiftError(f"{dataset.root} has no finished shard. Run the command that made it again.")
+    connection = connect(memory="1GB")
+    connection.execute("SET preserve_insertion_order = true")
+    # A text list's cells are stored as written, and compared as numbers where they are numbers.
+    listed = {name for record in dataset.manifest.inputs for name in record.numeric_text_columns}
+    numeric = {f.name for f in stored_schema(dataset.manifest) if f.name in listed and f.type == pa.string()}
+    mixed = len(dataset.manifest.inputs) > 1
+    for view, part, shards in (
+        ("placed_pairs", "pairs", dataset.shards or dataset.generations),
+        ("rejects", "rejects", dataset.generations),
+    ):
+        paths = literal_paths(connection, (dataset.root / getattr(shard_files(shard), part) for shard in shards))
+        listing = ", ".join(map(quoted_text, paths))
+        scan = f"read_parquet([{listing}], union_by_name = {mixed}, hive_partitioning = false)"
+        present = sorted(numeric.intersection(connection.sql(f"FROM {scan}").columns)) if numeric else []
+        casts = ", ".join(f"try_cast({quoted(name)} AS DOUBLE) AS {quoted(name)}" for name in present)
+        place = f", (file_index::BIGINT << {ROW_BITS}) + file_row_number AS place" if part == "pairs" else ""
+        connection.execute(f"CREATE VIEW {view} AS SELECT * {f'REPLACE ({casts})' if casts else ''}{place} FROM {scan}")
+    connection.execute("CREATE VIEW pairs AS SELECT * EXCLUDE place FROM placed_pairs")
+    if options:
+        _add_score(connection, dataset, options)
+    return connection
+
+
+def _add_score(connection: duckdb.DuckDBPyConnection, dataset: Dataset, options: QueryModelOptions) -> None:
+    @cache
+    def embed(phrase: str) -> list[float]:
+        from pairsift.curation.encoders.encoder import encoder_of
+
+        vector: list[float] = encoder_of(dataset, options).embed_texts([phrase], exact=True)[0].tolist()
+        return vector
+
+    connection.create_function("embed_text", embed, [connection.dtype("VARCHAR")], connection.dtype("FLOAT[]"))
+    connection.execute("CREATE MACRO score(embedding, phrase) AS list_inner_product(embedding, embed_text(phrase))")

@@ -1,0 +1,1 @@
+"""Choosing, removing and exporting a dataset's rows."""

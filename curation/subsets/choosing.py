@@ -1,0 +1,104 @@
+"""`select`'s rules, each a query that adds to the table `verdicts`. A pair gets the first reason that applies."""
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pairsift.curation.files import drafting
+from pairsift.curation.shards.deriving import verdicts_path
+from pairsift.curation.sql import quoted_text
+from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.views import ROW_BITS, open_views
+from pairsift.schemas.dataset_options import NEAR_COPY_COSINE, SelectOptions
+from pairsift.schemas.errors import PairsiftError, first_line
+from pairsift.schemas.options import DEFAULT_MODEL
+from pairsift.schemas.reasons import Reason
+
+
+def check_rules(dataset: Dataset, options: SelectOptions) -> None:
+    """Before the output is begun, so that a mistyped rule does not claim the folder."""
+    if (options.dedup or options.exclude) and options.cosine is None and dataset.model.name != DEFAULT_MODEL:
+        raise PairsiftError(f"How alike near-copies are depends on the model. Give --cosine for {dataset.model.name}.")
+    if options.where:
+        with open_views(dataset, options) as connection:
+            _passing(connection, options.where, "(FROM placed_pairs LIMIT 100)")
+
+
+def write_verdicts(dataset: Dataset, others: list[Dataset], options: SelectOptions, folder: OutputFolder) -> None:
+    with open_views(dataset, options) as connection:
+        connection.execute("""
+            CREATE TEMP TABLE verdicts (place BIGINT, reason TEXT, detail TEXT);
+            CREATE TEMP VIEW remaining AS FROM placed_pairs ANTI JOIN verdicts USING (place)
+        """)
+        _by_column(connection, dataset, options)
+        if others or options.dedup:
+            _by_likeness(connection, dataset, others, options)
+        if options.sample:
+            left = dataset.pairs - connection.execute("SELECT count(*) FROM verdicts").fetchall()[0][0]
+            count = round(options.sample * left if options.sample < 1 else options.sample)
+            rest = f"(SELECT place FROM remaining ORDER BY md5('{options.seed} ' || uid), place OFFSET {count})"
+            _drop(connection, rest, Reason.NOT_SAMPLED)
+        connection.execute("CREATE TEMP TABLE ordered AS FROM verdicts ORDER BY place")
+        for position, (shard, size) in enumerate(dataset.sizes.items()):
+            start = position << ROW_BITS
+            verdicts = connection.sql(f"""
+                SELECT reason, detail FROM range({start}, {start + size}) AS own(place)
+                LEFT JOIN (FROM ordered WHERE place BETWEEN {start} AND {start + size}) USING (place) ORDER BY place
+            """).to_arrow_table()
+            with drafting(verdicts_path(folder, shard)) as draft:
+                pq.write_table(verdicts, draft)
+
+
+def _drop(connection: duckdb.DuckDBPyConnection, rows: str, reason: Reason, detail: str = "''") -> None:
+    connection.execute(f"""INSERT INTO verdicts SELECT place, '{reason}', {detail}
+        FROM (FROM {rows}) ANTI JOIN verdicts USING (place)""")
+
+
+def _passing(connection: duckdb.DuckDBPyConnection, condition: str, rows: str) -> None:
+    try:
+        passing = connection.sql(f"FROM {rows}").set_alias("pairs").filter(duckdb.SQLExpression(condition))
+        passing.select("place").create_view("passing_view")
+        connection.execute("CREATE TEMP TABLE passing AS FROM passing_view")
+    except duckdb.Error as error:
+        names = ", ".join(connection.sql("FROM pairs").columns)
+        raise PairsiftError(f"--where does not work: {first_line(error)} The columns are {names}.") from None
+
+
+def _by_column(connection: duckdb.DuckDBPyConnection, dataset: Dataset, options: SelectOptions) -> None:
+    if options.where:
+        _passing(connection, options.where, "placed_pairs")
+        _drop(connection, "placed_pairs ANTI JOIN passing USING (place)", Reason.CONDITION, "'--where is not true'")
+    if options.threshold is not None or options.top_fraction:
+        _drop(connection, "placed_pairs WHERE similarity IS NULL", Reason.NO_CAPTION, "'no score'")
+    if options.threshold is not None:
+        _drop(
+            connection, f"placed_pairs WHERE similarity::DOUBLE < {options.threshold!r}::DOUBLE", Reason.LOW_SIMILARITY
+        )
+    if options.top_fraction:
+        count = round(options.top_fraction * dataset.pairs)
+        rest = f"(SELECT place FROM placed_pairs ORDER BY similarity DESC NULLS LAST, uid, place OFFSET {count})"
+        _drop(connection, rest, Reason.LOW_SIMILARITY, f"'outside the top {options.top_fraction}'")
+
+
+def _by_likeness(
+    connection: duckdb.DuckDBPyConnection, dataset: Dataset, others: list[Dataset], options: SelectOptions
+) -> None:
+    from pairsift.curation.subsets.duplicates import find_copies, near_copies_of
+
+    cosine = options.cosine or NEAR_COPY_COSINE
+    for other in others:
+        with open_views(other) as theirs:
+            connection.register("theirs", theirs.sql("SELECT DISTINCT sha256 FROM pairs").to_arrow_table())
+        detail = quoted_text(f"like an image of {other.root.name}")
+        _drop(connection, "placed_pairs SEMI JOIN theirs USING (sha256)", Reason.EXCLUDED, detail)
+        if cosine < 1:
+            places = np.asarray(connection.execute("SELECT place FROM remaining ORDER BY place").fetchnumpy()["place"])
+            connection.register("alike", pa.table({"place": near_copies_of(other, dataset, places, cosine)}))
+            _drop(connection, "alike", Reason.EXCLUDED, detail)
+    if options.dedup:
+        find_copies(connection, dataset, "remaining", cosine)
+        for reason, exact in ((Reason.DUPLICATE, True), (Reason.NEAR_DUPLICATE, False)):
+            rows = f"placed_pairs JOIN copies USING (image_id) WHERE exact = {exact}"
+            _drop(connection, rows, reason, "'of image ' || original")

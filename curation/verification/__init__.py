@@ -1,0 +1,1 @@
+"""From models' proposals to people's answers to labels."""

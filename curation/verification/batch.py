@@ -1,0 +1,74 @@
+"""A batch's folder: for-annotators/ may be handed out, and key/ may not."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pairsift.curation.files import drafting, readable, write_whole
+from pairsift.curation.sources.discovery import reading
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.verification import BATCH_VERSION, ITEMS, QUERIES, BatchRecord
+
+Row = dict[str, Any]
+CANDIDATE, POSITIVE, NEGATIVE, PADDING = "candidate", "positive", "negative", "padding"
+
+
+def write_rows(rows: list[Row], schema: pa.Schema, path: Path) -> None:
+    with drafting(path) as draft:
+        pq.write_table(pa.Table.from_pylist(rows, schema), draft, compression="zstd")
+
+
+def read_rows(path: Path) -> list[Row]:
+    with reading(path):
+        rows: list[Row] = pq.ParquetFile(readable(path)).read().to_pylist()
+    return rows
+
+
+class Batch:
+    def __init__(self, root: Path) -> None:
+        self.root, self.public, self.log = root, root / "for-annotators", root / "answers.jsonl"
+        self._key = root / "key"
+
+    @property
+    def is_written(self) -> bool:
+        return (self._key / "batch.json").is_file()
+
+    def write_key(self, record: BatchRecord, items: list[Row], queries: list[Row]) -> None:
+        write_rows(items, ITEMS, self._key / "items.parquet")
+        write_rows(queries, QUERIES, self._key / "queries.parquet")
+        write_whole(self._key / "batch.json", record.model_dump_json(indent=2))
+
+    @cached_property
+    def record(self) -> BatchRecord:
+        try:
+            record = BatchRecord.model_validate_json((self._key / "batch.json").read_bytes())
+        except (OSError, ValueError):
+            raise PairsiftError(
+                f"{self.root} is not a whole batch. Name the folder that `verify export` wrote."
+            ) from None
+        if record.version > BATCH_VERSION:
+            raise PairsiftError(f"{self.root} was written by a newer pairsift. Upgrade to open it.")
+        return record
+
+    @cached_property
+    def items(self) -> dict[str, Row]:
+        self.record  # noqa: B018
+        return {row["item"]: row for row in read_rows(self._key / "items.parquet")}
+
+    @cached_property
+    def tasks(self) -> dict[str, list[Row]]:
+        return by_task(list(self.items.values()))
+
+    @cached_property
+    def queries(self) -> list[Row]:
+        return read_rows(self._key / "queries.parquet")
+
+
+def by_task(items: list[Row]) -> dict[str, list[Row]]:
+    tasks: dict[str, list[Row]] = {}
+    for item in items:
+        tasks.setdefault(item["task"], []).append(item)
+    return tasks

@@ -1,0 +1,119 @@
+"""What annotators are given, for each tool. It holds random ids, images and captions, and nothing else."""
+
+import csv
+import hashlib
+import io
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from pathlib import Path
+
+import pyarrow as pa
+from jinja2 import Environment, FileSystemLoader
+
+from pairsift.curation.files import make_folder, write_whole
+from pairsift.curation.sources.dialect import is_url
+from pairsift.curation.sources.sheets import as_cell
+from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.dataset_layout import shard_files
+from pairsift.curation.store.views import ROW_BITS, open_views
+from pairsift.curation.verification.batch import Row
+from pairsift.schemas.verification import QUESTION, SCALE, TASK_SIZE
+
+SHEET = "answers.csv"
+MOST_CAPTION_CHARACTERS = 1000
+_LABEL_STUDIO_BYTES, _MTURK_CAPTION_BYTES = 40_000_000, 2000
+_UNHOSTED = "https://your-host.invalid/"
+_UNSAFE = re.compile(r"[^A-Za-z0-9 .,:/!?()_%]")
+
+
+def add_content(items: list[Row], dataset: Dataset, salt: str, public: Path) -> None:
+    """Give each item its caption and image, and copy the images under names that tell nothing."""
+    with open_views(dataset) as connection:
+        connection.register(
+            "items", pa.table({name: [item[name] for item in items] for name in ("image_id", "caption_id")})
+        )
+        query = "SELECT caption_id, min(caption) FROM pairs SEMI JOIN items USING (caption_id) GROUP BY ALL"
+        captions = dict(connection.execute(query).fetchall())
+        images = connection.execute(f"""
+            SELECT min(place) >> {ROW_BITS} AS shard, image_id, arg_min((url, image_offset, image_length), place) AS at
+            FROM placed_pairs SEMI JOIN items USING (image_id) GROUP BY image_id ORDER BY shard, min(place)
+        """).fetchall()
+    names, shards = {}, list(dataset.shards)
+    make_folder(public / "images")
+    for position, group in groupby(images, lambda image: image[0]):
+        with (dataset.root / shard_files(shards[position]).images).open("rb") as tar:
+            for _, image_id, (url, offset, length) in group:
+                if length is None:  # an imported embedding
+                    names[image_id] = url if url.lower().startswith(("http://", "https://")) else ""
+                    continue
+                names[image_id] = (
+                    f"images/{hashlib.sha256(f'{salt}{image_id}'.encode()).hexdigest()[:20]}.{dataset.image_extension}"
+                )
+                tar.seek(offset)
+                (public / names[image_id]).write_bytes(tar.read(length))
+    for item in items:
+        caption = captions[item["caption_id"]]
+        cut = "…" if len(caption) > MOST_CAPTION_CHARACTERS else ""
+        item |= {"image": names[item["image_id"]], "caption": caption[:MOST_CAPTION_CHARACTERS] + cut}
+
+
+def write_handouts(tasks: Sequence[list[Row]], folder: Path, image_url: str | None) -> None:
+    templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True)
+    facts = {"numbers": range(1, TASK_SIZE + 1), "scale": SCALE, "question": QUESTION}
+    facts["base"] = f"{image_url.rstrip('/').removesuffix('/images')}/" if image_url else _UNHOSTED
+    for name, template in (
+        ("label-studio/config.xml", "config.xml.jinja"),
+        ("mturk/template.html", "mturk.html.jinja"),
+    ):
+        write_whole(folder / name, templates.get_template(template).render(facts))
+    _write_label_studio(tasks, folder / "label-studio")
+    wide = [_wide(task, _as_html, lambda caption: _as_html(caption, _MTURK_CAPTION_BYTES)) for task in tasks]
+    write_whole(folder / "mturk" / "tasks.csv", _csv([list(wide[0]), *(row.values() for row in wide)]))
+    shown = ("task", "item", "image", "caption")
+    rows = ([*(as_cell(item[name]) for name in shown), "", ""] for task in tasks for item in task)
+    # The mark at the start tells Excel that this is UTF-8.
+    write_whole(folder / SHEET, "\ufeff" + _csv([[*shown, "answer", "annotator"], *rows]))
+    scale = "\n".join(f"  {number}  {words}" for number, words in SCALE.items())
+    write_whole(
+        folder / "README.txt",
+        f"{QUESTION}\n\n{scale}\n\nIn {SHEET}, put a number under each answer, and your name under annotator.\n",
+    )
+
+
+def _wide(task: list[Row], image: Callable[[str], str], caption: Callable[[str], str]) -> dict[str, str]:
+    row = {"task": task[0]["task"]}
+    for number, item in enumerate(task, 1):
+        row |= {
+            f"item_{number}": item["item"],
+            f"image_{number}": image(item["image"]),
+            f"caption_{number}": caption(item["caption"]),
+        }
+    return row
+
+
+def _write_label_studio(tasks: Sequence[list[Row]], folder: Path) -> None:
+    files: list[list[str]] = [[]]
+    size = 0
+    for task in tasks:
+        text = json.dumps(
+            {"data": _wide(task, lambda image: image if is_url(image) else f"/data/local-files/?d={image}", str)}
+        )
+        if (size := size + len(text)) > _LABEL_STUDIO_BYTES:
+            files.append([])
+            size = len(text)
+        files[-1].append(text)
+    for number, texts in enumerate(files, 1):
+        write_whole(folder / f"tasks-{number}.json", "[" + ",\n".join(texts) + "]")
+
+
+def _as_html(text: str, most: int = 2**31) -> str:
+    """MTurk pastes cells into its page as they are, and refuses emoji. References cure both, and formulas too."""
+    escaped = _UNSAFE.sub(lambda found: f"&#{ord(found[0])};", text)
+    return escaped if len(escaped) <= most else re.sub(r"&#?\d*$", "", escaped[:most]) + "&#8230;"
+
+
+def _csv(rows: Iterable[Iterable[object]]) -> str:
+    csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL).writerows(rows)
+    return text.getvalue()

@@ -1,0 +1,118 @@
+"""`select` and `embed`: a new dataset with the shards, keys and ids of another."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from pairsift.curation.encoders.checkpoints import Checkpoint, find_checkpoint
+from pairsift.curation.shards.deriving import DeriveTask, embed_shard, select_shard
+from pairsift.curation.store.damage import generation_to_write, survey
+from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.resuming import begin
+from pairsift.curation.store.takedowns import Takedowns
+from pairsift.curation.subsets.choosing import check_rules, write_verdicts
+from pairsift.pipelines.each import run_each, run_shard_work
+from pairsift.pipelines.progress import Progress, committing
+from pairsift.pipelines.removal import sweep
+from pairsift.runners.placement import Placement, place
+from pairsift.schemas.dataset_options import EmbedOptions, SelectOptions
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.manifest import Manifest, Step
+from pairsift.schemas.options import RunOptions
+from pairsift.schemas.reasons import Reason
+from pairsift.schemas.summary import Summary
+
+
+def select(parent: Dataset, others: list[Dataset], output: Path, options: SelectOptions, progress: Progress) -> Summary:
+    cut = parent.manifest.threshold
+    if cut is not None and (options.threshold or 1) < cut and parent.counts[Reason.LOW_SIMILARITY]:
+        raise PairsiftError(
+            f"{parent.root} holds no images for scores below {cut}. "
+            f"Run the command that made it with --threshold {options.threshold}, which fetches only those."
+        )
+    check_rules(parent, options)
+    rules = options.rules()
+    if others:  # by name and content, never by path
+        rules["exclude"] = {other.require_model_of(parent).root.name: other.digest for other in others}
+    wanted = _manifest(parent, "select", rules)
+    wanted.threshold = cut if options.threshold is None else max(options.threshold, cut or -1)
+
+    def run(folder: OutputFolder, tasks: list[DeriveTask]) -> None:
+        progress.stage("Choosing rows")
+        write_verdicts(parent, others, options, folder)
+        with committing(folder, "Writing shards", parent.counts.total(), len(tasks), progress):
+            run_shard_work(select_shard, tasks, options)
+
+    return _derive(parent, output, wanted, run, options, progress)
+
+
+def embed(parent: Dataset, output: Path, options: EmbedOptions, progress: Progress) -> Summary:
+    from pairsift.pipelines.jobs import cores_for_model
+
+    progress.stage("Loading the model")
+    wanted, checkpoint = _manifest(parent.require_images(), "embed", {}), find_checkpoint(options.model)
+    wanted.model, wanted.threshold = checkpoint.record, None
+
+    def run(folder: OutputFolder, tasks: list[DeriveTask]) -> None:
+        placement = place(options, len(tasks), cores_for_model(checkpoint, options, options))
+        with committing(folder, "Embedding", parent.counts.total(), len(tasks), progress):
+            run_each(partial(_embed, checkpoint, options, placement), tasks, placement)
+
+    return _derive(parent, output, wanted, run, options, progress)
+
+
+def _embed(checkpoint: Checkpoint, options: EmbedOptions, placement: Placement, task: DeriveTask) -> None:
+    from pairsift.curation.encoders.encoder import worker_encoder
+
+    cores, number = placement.this_worker()
+    embed_shard(task, worker_encoder(checkpoint, options, number), cores)
+
+
+def _manifest(parent: Dataset, command: Literal["select", "embed"], rules: dict[str, Any]) -> Manifest:
+    step = Step(
+        command=command,
+        options=rules,
+        parent=parent.root.name,
+        parent_digest=parent.require_finished().digest,
+        parent_model=parent.model.name,
+        parent_threshold=parent.manifest.threshold,
+    )
+    return parent.manifest.model_copy(update={"kind": "derived", "steps": [*parent.manifest.steps, step]})
+
+
+def _derive(
+    parent: Dataset,
+    output: Path,
+    wanted: Manifest,
+    run: Callable[[OutputFolder, list[DeriveTask]], None],
+    options: RunOptions,
+    progress: Progress,
+) -> Summary:
+    started, folder = time.monotonic(), OutputFolder(output, output)
+    with folder.exclusive():
+        begin(folder, wanted)
+        Takedowns.of(folder).plus(Takedowns.of(parent.folder).entries).save(folder)
+        states, before = survey(folder)
+        tasks = [
+            DeriveTask(parent.folder, shard, read, folder, generation, wanted.threshold, parent.image_extension)
+            for shard, read in parent.generations.items()
+            if (generation := generation_to_write(states, shard)) is not None
+        ]
+        if tasks:
+            run(folder, tasks)
+        counts = finish(folder, options, progress)
+    processed = counts.total() - before.total() or len(tasks)
+    return Summary.of(output, counts, processed, wanted.threshold, time.monotonic() - started)
+
+
+def finish(folder: OutputFolder, options: RunOptions, progress: Progress) -> Counter[str]:
+    """The last stage of a job that fetches nothing. Returns the folder's rows by outcome."""
+    if (takedowns := Takedowns.of(folder)).entries:
+        sweep(folder, takedowns, options, progress)
+    counts = Dataset(folder.root).require_finished().counts
+    folder.clear_staging()
+    return counts

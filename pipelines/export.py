@@ -1,0 +1,104 @@
+"""`export`: plan the files with DuckDB, and write each in a task."""
+
+import uuid
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pairsift.curation.evaluation.labels import positive_pairs
+from pairsift.curation.files import location, remove_tree
+from pairsift.curation.store.claims import claimed
+from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.views import open_views
+from pairsift.curation.subsets import exporting
+from pairsift.pipelines.progress import Progress
+from pairsift.schemas.dataset_options import Exported, ExportOptions
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.index import MODALITIES
+from pairsift.schemas.options import RunOptions
+
+if TYPE_CHECKING:
+    from pairsift.curation.index.searching import Searcher
+    from pairsift.curation.subsets.negatives import CandidatesTask
+
+
+def export(dataset: Dataset, output: Path, options: ExportOptions, progress: Progress) -> Exported:
+    progress.stage("Exporting")
+    dataset.require_pairs()
+    if options.format == "datacomp" and output.suffix == ".npy":
+        if output.exists():
+            raise PairsiftError(f"{output} exists. Choose another name.")
+        exporting.write_datacomp_subset(dataset, output)
+        return Exported(output=str(output), format=options.format, pairs=dataset.pairs, files=1, pattern=str(output))
+    if options.format == "webdataset":
+        dataset.require_images()
+    write = {"webdataset": _tars, "datacomp": _subset, "clip-retrieval": _embeddings, "negatives": _negatives}
+    with claimed(output, dataset=dataset.digest, **options.model_dump(exclude={*RunOptions.model_fields, "positives"})):
+        count, pattern = write[options.format](dataset, output, options)
+        remove_tree(output / ".staging")
+    return Exported(
+        output=str(output), format=options.format, pairs=dataset.pairs, files=count, pattern=f"{output}/{pattern}"
+    )
+
+
+def _tars(dataset: Dataset, output: Path, options: ExportOptions) -> tuple[int, str]:
+    from pairsift.pipelines.each import run_shard_work
+
+    tasks = list(exporting.plan_tars(dataset, output, options.shard_size, options.seed))
+    run_shard_work(exporting.write_tar, tasks, options)
+    if not all(task.target.exists() for task in tasks):
+        raise PairsiftError("Some shards were not written. Run the same command again.")
+    count = -(-dataset.pairs // options.shard_size)
+    return count, f"{{{0:08d}..{count - 1:08d}}}.tar"
+
+
+def _subset(dataset: Dataset, output: Path, _: ExportOptions) -> tuple[int, str]:
+    exporting.write_datacomp_subset(dataset, output / "subset.npy")
+    return 1, "subset.npy"
+
+
+def _has_captions(dataset: Dataset) -> bool:
+    with open_views(dataset) as connection:
+        return bool(connection.execute("SELECT 1 FROM pairs WHERE similarity IS NOT NULL LIMIT 1").fetchall())
+
+
+def _embeddings(dataset: Dataset, output: Path, options: ExportOptions) -> tuple[int, str]:
+    from pairsift.pipelines.each import run_shard_work
+
+    digits, texts = len(str(len(dataset.shards) - 1)), _has_captions(dataset)
+    tasks = [
+        exporting.EmbeddingsTask(dataset.root, shard, output, f"{number:0{digits}d}", texts)
+        for number, shard in enumerate(dataset.shards)
+    ]
+    run_shard_work(exporting.write_embeddings, tasks, options)
+    return len(tasks) * (2 + texts), ""
+
+
+def _negatives(dataset: Dataset, output: Path, options: ExportOptions) -> tuple[int, str]:
+    from pairsift.curation.subsets.negatives import CandidatesTask, write_negatives
+    from pairsift.pipelines.each import run_shard_work
+
+    if not _has_captions(dataset):
+        raise PairsiftError(f"{dataset.root} has no captions, so there are no negatives to find.")
+    positives = positive_pairs(location(options.positives) if options.positives else None)
+    tasks = [CandidatesTask(n, options.negatives, output / ".staging" / f"{n}.parquet") for n in dataset.shards]
+    try:
+        run_shard_work(partial(_find_candidates, dataset.root, uuid.uuid4().hex), tasks, options)
+    finally:
+        _opened.cache_clear()
+    write_negatives(dataset, tasks, positives, output)
+    return len(tasks), "*.parquet"
+
+
+@lru_cache(maxsize=1)
+def _opened(root: Path, _run: str) -> tuple[Dataset, dict[str, "Searcher"]]:
+    from pairsift.curation.index.searching import Searcher
+
+    dataset = Dataset(root)
+    return dataset, {modality: Searcher(dataset, modality) for modality in MODALITIES}
+
+
+def _find_candidates(root: Path, run: str, task: "CandidatesTask") -> None:
+    from pairsift.curation.subsets.negatives import write_candidates
+
+    write_candidates(*_opened(root, run), task)
