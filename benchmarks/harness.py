@@ -69,7 +69,7 @@ def timed(*commands, log, env=None, until=lambda: False):
                     for each in [*process.children(recursive=True), process]:
                         each.kill()
                 sys.exit(f"{commands[0]} failed: see {log}")
-            time.sleep(0.2)
+            time.sleep(min(0.2, 0.02 + (time.monotonic() - started) / 100))
     seconds = time.monotonic() - started
     for process in running:
         if process.poll() is None:

@@ -17,7 +17,18 @@ def measure(name, dataset, **options):
 def query_ms(dataset, options):
     """The median of nine text queries through an open Gallery. Their hits are new to any reranker."""
     gallery, times = pairsift.Gallery(dataset, **{name: options[name] for name in options.keys() - {"prompt"}}), []
-    for text in "snow,a dog,a bicycle,children,the sea,a crowd,a climber,football,a horse,a guitar".split(","):
+    for text in [
+        "snow",
+        "a dog",
+        "a bicycle",
+        "children",
+        "the sea",
+        "a crowd",
+        "a climber",
+        "football",
+        "a horse",
+        "a guitar",
+    ]:
         started = time.monotonic()
         gallery.search(text)
         times.append(time.monotonic() - started)

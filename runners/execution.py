@@ -15,15 +15,25 @@ def run_pipeline(transform: Any, placement: Placement, overlap: int) -> None:
     """Run one straight pipeline to its end. Errors come back as they were raised, not as Beam wraps them."""
     if placement.runner == "dask":
         _run_in_dask_driver(transform, placement, overlap)
+    elif placement.runner == "local":
+        run_with(FnApiRunner(), transform, [])
     else:
-        run_with(FnApiRunner() if placement.runner == "local" else _named(placement.runner), transform, placement.flags)
+        _run_elsewhere(transform, placement)
 
 
-def _named(runner: str) -> Any:
+def _run_elsewhere(transform: Any, placement: Placement) -> None:
     try:
-        return beam.runners.create_runner(runner)
+        runner = beam.runners.create_runner(placement.runner)
     except (ValueError, ImportError) as error:
-        raise PairsiftError(f"--runner {runner} is not local, dask or a Beam runner ({first_line(error)}).") from None
+        raise PairsiftError(
+            f"--runner {placement.runner} is not local, dask or a Beam runner ({first_line(error)})."
+        ) from None
+    try:
+        run_with(runner, transform, placement.flags)
+    except PairsiftError:
+        raise
+    except (Exception, SystemExit) as error:  # Beam's option parser exits
+        raise PairsiftError(f"{placement.runner} failed: {first_line(error)}. Check each --beam-option.") from error
 
 
 def run_with(runner: Any, transform: Any, flags: Sequence[str]) -> None:

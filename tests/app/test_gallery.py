@@ -2,13 +2,7 @@
 
 import base64
 import json
-import os
-import shutil
-import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 import requests
@@ -18,12 +12,9 @@ from starlette.requests import HTTPConnection
 import pairsift
 from pairsift import Gallery, PairsiftError
 from pairsift.server.guards import Guards
-from tests.app.test_interfaces import run
-from tests.support.data import CAPTIONS, CAT, COFFEE, photo, pixels, write_list
+from tests.support.commands import needs_chromium, new_page, run, serving
+from tests.support.data import CAPTIONS, CAT, COFFEE, HOSTILE, photo, pixels, write_list
 from tests.support.web import reply
-
-HOSTILE = '<img src=x onerror="document.title=1"> =1+1 \x1b[31m 🐈'
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 
 
 def make_dataset(folder):
@@ -42,20 +33,9 @@ def dataset(tmp_path_factory):
     return make_dataset(tmp_path_factory.mktemp("gallery"))
 
 
-@contextmanager
-def serving(dataset, *flags):
-    command = [sys.executable, "-m", "pairsift", "serve", dataset, "--port", "0", "--json", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            yield json.loads(server.stdout.readline())["url"]
-        finally:
-            server.send_signal(signal.SIGINT)
-            assert "Traceback" not in server.communicate(timeout=30)[1]
-
-
 @pytest.fixture(scope="module")
 def address(dataset):
-    with serving(dataset) as url:
+    with serving("serve", dataset) as (url, _):
         yield url
 
 
@@ -150,7 +130,7 @@ def test_image_url_is_fetched_only_under_the_downloaders_guards(address, dataset
     url = web.serve("/cat.png", photo())
     assert "private_address" in knn(address, image_url=url).json()["error"] and web.seen == []
     assert "bad_url" in knn(address, image_url=f"file://{dataset.parent}/chelsea.png").json()["error"]
-    with serving(dataset, "--allow-private-hosts") as trusting:
+    with serving("serve", dataset, "--allow-private-hosts") as (trusting, _):
         assert urls(knn(trusting, image_url=url).json())[0] == "chelsea.png"
 
 
@@ -193,10 +173,10 @@ def test_off_loopback_a_token_is_needed(query, header, status):
     assert getattr(Guards(None, "right")._objection(request), "status_code", None) == status
 
 
-@pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on the PATH")
+@needs_chromium
 def test_the_page_in_chromium(address, dataset, web):
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
+        page = new_page(playwright)
         asked, problems = [], []
         page.on("request", lambda request: asked.append(request.url))
         page.on("pageerror", problems.append)

@@ -6,14 +6,8 @@ import nbclient
 import nbformat
 import pytest
 
-from pairsift.cli import main
+from tests.support.commands import run
 from tests.support.data import CAT, downloaded_rows, photo, small_jpeg, write_list
-
-
-def run(capsys, *arguments):
-    with pytest.raises(SystemExit) as end:
-        main([str(argument) for argument in arguments])
-    return end.value.code, capsys.readouterr().out
 
 
 def test_the_demo_shows_each_outcome_and_runs_twice(tmp_path, capsys):

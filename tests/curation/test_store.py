@@ -3,25 +3,16 @@ import json
 import pytest
 
 from pairsift import PairsiftError
-from pairsift.curation.store.folder import OutputFolder, seal
-from pairsift.schemas.manifest import Commit
+from pairsift.curation.store.folder import OutputFolder
 
 
-def staged(folder, text, generation=0, names=("a", "b")):
-    attempt = folder.new_attempt(0)
-    for name in names:
-        (attempt / name).write_text(text)
-    files = seal(attempt, list(names))
-    return Commit(
-        shard=0,
-        generation=generation,
-        attempt=attempt.name,
-        files=files,
-        counts={},
-        threshold=None,
-        exact=True,
-        seconds={},
-    )
+def commit(folder, text, generation=0, names=("a", "b")):
+    with folder.attempt(0) as attempt:
+        for name in names:
+            (attempt / name).write_text(text)
+        folder.commit(
+            attempt, list(names), shard=0, generation=generation, counts={}, threshold=None, exact=True, seconds={}
+        )
 
 
 def published(folder):
@@ -34,11 +25,10 @@ def folder(tmp_path):
 
 
 def test_one_of_two_attempts_wins_whole(folder):
-    first, second = staged(folder, "first"), staged(folder, "second")
-    folder.commit(first)
-    folder.commit(second)
+    commit(folder, "first")
+    commit(folder, "second")
     assert published(folder) == {"a": "first", "b": "first"}
-    assert list(folder.latest_commits()) == [first] and not any(folder.staging.iterdir())
+    assert len(list(folder.latest_commits())) == 1 and not any(folder.staging.iterdir())
 
 
 def test_whoever_comes_next_finishes_publishing(folder, monkeypatch):
@@ -48,17 +38,16 @@ def test_whoever_comes_next_finishes_publishing(folder, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(OutputFolder, "publish", die_halfway)
-        folder.commit(staged(folder, "first"))
-    folder.commit(staged(folder, "second"))
+        commit(folder, "first")
+    commit(folder, "second")
     assert published(folder) == {"a": "first", "b": "first"}
 
 
 def test_a_late_attempt_cannot_undo_a_newer_generation(folder):
-    late = staged(folder, "late")
-    folder.commit(staged(folder, "old"))
+    commit(folder, "old")
     (folder.root / "mine").write_text("the user's")
-    folder.commit(staged(folder, "new", generation=1, names=("a",)))
-    folder.commit(late)
+    commit(folder, "new", generation=1, names=("a",))
+    commit(folder, "late")
     assert published(folder) == {"a": "new", "mine": "the user's"}
 
 
@@ -68,7 +57,7 @@ def test_a_second_run_on_one_folder_is_refused(folder):
 
 
 def test_a_commit_record_cannot_name_files_outside_the_folder(folder):
-    folder.commit(staged(folder, "first"))
+    commit(folder, "first")
     (path,) = (folder.state / "commits").iterdir()
     path.write_text(path.read_text().replace('"a"', '"../a"'))
     with pytest.raises(PairsiftError, match="damaged"):

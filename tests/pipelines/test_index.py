@@ -11,19 +11,12 @@ import pytest
 import pairsift
 from pairsift import Gallery, PairsiftError
 from pairsift.curation.index import building, codec
-from pairsift.pipelines import embeddings
 from tests.support.data import CAT, COFFEE, dataset_rows, outcomes
-from tests.support.embeddings import MODEL, synthetic, write_part
+from tests.support.embeddings import MODEL, import_synthetic, synthetic, write_part
 
 COUNT = 8000
 IMAGES, TEXTS = synthetic(COUNT, seed=1)
 UNSEEN_IMAGES, UNSEEN_TEXTS = synthetic(1000, seed=2)
-
-
-def import_synthetic(folder, output, **options):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(embeddings, "_check_model", lambda *_: None)  # no model made these
-        return pairsift.import_embeddings(folder, output, model=MODEL, shard_size=3000, **options)
 
 
 def numbers(hits):

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from pairsift.schemas import tables
+from pairsift.schemas import dataset_options, evaluation, gallery_options, options, tables, verification
 from pairsift.schemas.gallery_options import IndexOptions, SearchOptions, ServeOptions
-from pairsift.schemas.options import CurateOptions, DownloadOptions, flag
+from pairsift.schemas.options import Options, flag
 from pairsift.schemas.reasons import Reason
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -19,7 +19,8 @@ def test_every_reason_and_column_is_documented():
 
 
 def test_every_option_is_documented():
-    models = (CurateOptions, DownloadOptions, IndexOptions, SearchOptions, ServeOptions)
-    names = [name for model in models for name in model.model_fields]
+    modules = (options, gallery_options, dataset_options, evaluation, verification)
+    models = [each for module in modules for each in vars(module).values() if isinstance(each, type)]
+    names = [name for model in models if issubclass(model, Options) for name in model.model_fields]
     text = "".join(page.read_text() for page in DOCS.glob("*.md"))
     assert [name for name in names if flag(name) not in text] == []

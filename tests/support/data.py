@@ -15,6 +15,7 @@ from pairsift.sample import PAIRS, photo_folder
 
 CAPTIONS = dict(PAIRS[:6])
 CAT, COFFEE = CAPTIONS["chelsea.png"], CAPTIONS["coffee.png"]
+HOSTILE = '=1+1 <img src=x onerror="document.title=1"> "quoted", ${item_1} \x1b[31m 🐈'
 SHARED = Path(__file__).parents[3] / "shared" / "data"
 
 
@@ -84,6 +85,12 @@ def stored_image(folder, row):
     with (folder / row["image_tar"]).open("rb") as file:
         file.seek(row["image_offset"])
         return file.read(row["image_length"])
+
+
+def bytes_in(folder):
+    """Everything in a folder, with Parquet's compression undone."""
+    parts = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
+    return b"".join([*parts, *(repr(pq.read_table(path).to_pydict()).encode() for path in folder.rglob("*.parquet"))])
 
 
 def wait_until(condition, seconds=90):

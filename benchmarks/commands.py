@@ -1,0 +1,87 @@
+"""Every command that works on a dataset, through the CLI and Python: on the demo's, and on simulated embeddings."""
+
+import json
+import sys
+import time
+
+import numpy as np
+import pyarrow.parquet as pq
+
+import pairsift
+from benchmarks import galleries
+from benchmarks.harness import PAIRSIFT, arguments, fresh, report, timed
+from tests.support.embeddings import import_synthetic, write_part
+
+_COPY = """import duckdb, sys
+rows = f"read_parquet('{sys.argv[1]}/pairs/*.parquet')"
+cut = duckdb.sql(f"SELECT quantile_disc(similarity, 0.7) FROM {rows}").fetchone()[0]
+duckdb.sql(f"COPY (FROM {rows} WHERE similarity >= {cut}) TO '{sys.argv[2]}'")"""
+_PART, _PLANTED = 50_000, 500
+
+
+def simulated_dataset(options, folder):
+    """Images and captions by the gallery's recipe, each from the real ones. One image in a hundred is a near-copy."""
+    real, train, _ = galleries.flickr8k(options.data, options.work)
+    random, texts = np.random.default_rng(1), np.stack(train.text_embedding).astype(np.float32)
+    for part in range(options.rows // _PART):
+        images, captions = (galleries.simulated(side, _PART, random) for side in (real, texts))
+        images[-_PLANTED:] = images[:_PLANTED] + 0.01 * random.standard_normal((_PLANTED, 512))
+        write_part(folder / "given", part, images.astype(np.float16), captions.astype(np.float16))
+    import_synthetic(folder / "given", folder / "dataset", shard_size=10_000)
+    fresh(folder / "given")
+
+
+def main():
+    parser = arguments(__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000, help="a multiple of 50,000, or 0 for the demo")
+    parser.add_argument("--only", help="run the steps whose names hold this")
+    options = parser.parse_args()
+    folder, log = options.work / f"commands-{options.rows}", options.work / "log"
+    dataset, out = folder / "dataset", folder / "out"
+    if not dataset.exists():
+        simulated_dataset(options, folder) if options.rows else pairsift.demo(folder)
+    first = pq.read_table(dataset / "pairs/00000.parquet", columns=["image_id", "caption_id", "url"])
+    pq.write_table(first[:500].drop_columns("url"), known := folder / "known.parquet")
+    (folder / "takedowns.txt").write_text(first["url"][-1].as_py())
+    proposals = {"queries": 10_100, "known": known} if options.rows else {}
+    steps = {
+        "sql": ("sql", [dataset, "SELECT avg(similarity) FROM pairs"], {}),
+        "sql with score": ("sql", [dataset, "SELECT avg(score(image_embedding, 'a dog')) FROM pairs"], {}),
+        "select top": ("select", [dataset], {"output": out, "top_fraction": 0.3}),
+        "select dedup": ("select", [dataset], {"output": out, "dedup": True}),
+        "report": ("report", [dataset], {"output": out}),
+        "check": ("check", [dataset], {}),
+        "export": ("export", [dataset], {"output": out, "format": "clip-retrieval" if options.rows else "webdataset"}),
+        "index": ("index", [dataset], {"rebuild": True}),
+        "search": ("search", [dataset, "a dog"], {}),
+        "search with where": ("search", [dataset, "a dog"], {"where": "similarity > 0.25"}),
+        "verify export": ("verify export", [dataset], {"output": out, **proposals}),
+        "remove, preview": ("remove", [dataset, folder / "takedowns.txt"], {}),
+    } | ({} if options.rows else {"eval": ("eval", [dataset], {})})
+    for name, (command, words, given) in steps.items():
+        if options.only and options.only not in name:
+            continue
+        flags = [
+            word for key, value in given.items() for word in (f"--{key.replace('_', '-')}", value) if word is not True
+        ]
+        fresh(out)
+        timing = timed(
+            [PAIRSIFT, *command.split(), *words, *flags, "--json", *["--dry-run"] * (command == "remove")], log=log
+        )
+        printed, figures = json.loads(log.read_text()), timing._asdict()
+        figures |= {key: printed[key] for key in ("rejects", "candidates") if key in printed}
+        if timing.seconds < 10:  # otherwise start-up is the only difference
+            fresh(out)
+            started = time.monotonic()
+            getattr(pairsift, command.replace(" ", "_"))(*words, **given)
+            figures["python_seconds"] = round(time.monotonic() - started, 2)
+        report(name, **figures)
+        if name == "select top":
+            report(
+                "DuckDB COPY", **timed([sys.executable, "-c", _COPY, dataset, out / "copy.parquet"], log=log)._asdict()
+            )
+    fresh(out)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""The manual's three jobs and the demo's next steps, as written; a wheel; and what earlier releases stored."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import requests
+
+import pairsift
+from tests.support.commands import run, serving
+from tests.support.data import CAPTIONS, CAT, photo
+
+ROOT = Path(__file__).parents[2]
+
+
+def follow(text, capsys, extra=None):
+    commands = [shlex.split(line) for line in re.findall(r"^ *pairsift (.+)", text, re.MULTILINE)]
+    for words in commands:
+        if "serve" not in words[:2]:
+            assert run(capsys, *words, *(extra or {}).get(words[1], ()))[0] == 0, words
+            continue
+        with serving(*words) as (address, _):
+            assert "<title>pairsift" in requests.get(address).text
+            while "verify" in words and (
+                items := requests.post(f"{address}api/task?annotator=simulated").json()["items"]
+            ):
+                for item in items:
+                    requests.post(
+                        f"{address}api/answer", json={"annotator": "simulated", "item": item["item"], "answer": 3}
+                    )
+    return len(commands)
+
+
+def test_the_three_jobs(web, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("photos").mkdir()
+    for name, caption in CAPTIONS.items():
+        Path("photos", name).write_bytes(photo(name))
+        Path("photos", name).with_suffix(".txt").write_text(caption)
+    urls = [web.serve(f"/{name}", photo(name)) for name in CAPTIONS]
+    pq.write_table(pa.table({"URL": urls, "TEXT": list(CAPTIONS.values())}), "laion.parquet")
+    assert follow((ROOT / "docs/jobs.md").read_text(), capsys, {"laion.parquet": ["--allow-private-hosts"]}) == 15
+    assert all(Path(name).exists() for name in ("pool-report.html", "shards/00000000.tar", "labels/positives.parquet"))
+
+
+def test_the_demos_next_steps(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert follow(run(capsys, "demo")[1], capsys) == 8
+
+
+def test_a_wheel_holds_every_file_and_runs_beside_a_users_schemas_module(tmp_path):
+    source = shutil.copytree(
+        ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+    )
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+        "--no-compile",
+    ]
+    subprocess.run([*install, "--target", tmp_path / "site", source], check=True)
+    for part in ("app", "curation", "pipelines", "runners", "schemas"):
+        installed = tmp_path / "site/pairsift" / part.removeprefix("app")
+        assert [
+            path for path in (source / part).rglob("*.*") if not (installed / path.relative_to(source / part)).exists()
+        ] == []
+    (tmp_path / "schemas.py").write_text("raise SystemExit('the user has a module of this name')")
+    code = "import pairsift as p; assert 'site' in p.__file__; print(p.demo().kept, p.report('pairsift-demo/dataset'))"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment).startswith(b"6 ")
+
+
+@pytest.mark.parametrize("version", sorted(path.name for path in (ROOT / "tests/fixtures").iterdir()))
+def test_what_a_release_stored_opens_whole(version, tmp_path):
+    stored = shutil.copytree(ROOT / "tests/fixtures" / version, tmp_path / version)
+    findings = pairsift.check(stored / "dataset")
+    assert (findings.ok, findings.rows, findings.pairs) == (True, 12, 5)
+    assert pairsift.search(stored / "dataset", "a cat")[0]["caption"] == CAT
+    assert pairsift.export(stored / "dataset", tmp_path / "shards").pairs == 5
+    again = pairsift.curate(stored / "pairs.csv", stored / "dataset", image_size=32, shard_size=8)
+    assert (again.processed, again.rejects["taken_down"]) == (0, 1)
+    expected = json.loads((stored / "labels/report.json").read_text())
+    assert pairsift.verify_import(stored / "batch", output=stored / "labels") == expected and expected["labelled"] > 0
+    assert pairsift.eval(stored / "dataset", positives=stored / "labels")["t2i"]["r@1"] == 100

@@ -1,0 +1,87 @@
+"""A real S3 server and a real Dask cluster, as processes on loopback."""
+
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+import psutil
+from distributed import Client
+
+from tests.support.data import wait_until
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def background(*command, **options):
+    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    try:
+        yield process
+    finally:
+        for each in [*process.children(recursive=True), process] if process.poll() is None else ():
+            each.kill()
+        process.wait()
+
+
+def s3_environment(port):
+    keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_DEFAULT_REGION": "us-east-1"}
+    return keys | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+@contextmanager
+def s3_server():
+    with background(sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port := free_port()):
+        wait_until(lambda: is_listening(port))
+        yield port
+
+
+_RELAY = """
+import asyncio, sys
+async def pipe(reader, writer):
+    while data := await reader.read(65536):
+        writer.write(data)
+        await writer.drain()
+    writer.close()
+async def join(reader, writer):
+    far = await asyncio.open_connection("127.0.0.1", sys.argv[2])
+    await asyncio.gather(pipe(reader, far[1]), pipe(far[0], writer))
+async def main():
+    await (await asyncio.start_server(join, "127.0.0.1", sys.argv[1])).serve_forever()
+asyncio.run(main())
+"""
+
+
+@contextmanager
+def relay(port, target):
+    """A way to the store that a test can cut, while the store keeps its contents."""
+    with background(sys.executable, "-c", _RELAY, port, target):
+        wait_until(lambda: is_listening(port))
+        yield
+
+
+@contextmanager
+def dask_cluster(folder, workers=2):
+    """Workers of one core each. Yields the scheduler's address and a client."""
+    dask, quiet = (
+        [sys.executable, "-m", "dask"],
+        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+    )
+    address = f"tcp://127.0.0.1:{(port := free_port())}"
+    with ExitStack() as stack:
+        stack.enter_context(background(*dask, "scheduler", "--port", port, *quiet, cwd=folder))
+        for _ in range(workers):
+            stack.enter_context(
+                background(*dask, "worker", address, "--nthreads", 1, "--memory-limit", 0, *quiet, cwd=folder)
+            )
+        client = stack.enter_context(Client(address, timeout=60, set_as_default=False))
+        client.wait_for_workers(workers, 60)
+        yield address, client

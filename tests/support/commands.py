@@ -1,0 +1,41 @@
+"""Running the command line, its servers and a browser."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from pairsift.cli import main
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+needs_chromium = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on the PATH")
+
+
+def run(capsys, *arguments):
+    with pytest.raises(SystemExit) as end:
+        main([str(argument) for argument in arguments])
+    return end.value.code, capsys.readouterr().out
+
+
+def start(*arguments, **options):
+    command = [sys.executable, "-m", "pairsift", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+@contextmanager
+def serving(*arguments):
+    with start(*arguments, "--port", 0, "--json") as server:
+        try:
+            yield json.loads(server.stdout.readline())["url"], server
+        finally:
+            server.send_signal(signal.SIGINT)
+            assert "Traceback" not in server.communicate(timeout=30)[1]
+
+
+def new_page(playwright):
+    return playwright.chromium.launch(executable_path=CHROMIUM).new_page()
