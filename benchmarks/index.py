@@ -45,7 +45,7 @@ def ours(dataset, queries, truth, log):
     with (dataset / "index" / built["build"] / "vectors.f16").open("rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     gallery = pairsift.Gallery(dataset)
-    gallery.searcher("images")
+    gallery.ranker.searcher("images")
 
     def search(query):
         return [int(hit["url"].rpartition("/")[2]) for hit in gallery.search_vectors(query)[0]]

@@ -29,7 +29,8 @@ from pairsift.schemas.summary import Summary
 
 def select(parent: Dataset, others: list[Dataset], output: Path, options: SelectOptions, progress: Progress) -> Summary:
     cut = parent.manifest.threshold
-    if cut is not None and (options.threshold or 1) < cut and parent.counts[Reason.LOW_SIMILARITY]:
+    thresholds = [value for value in (cut, options.threshold) if value is not None]
+    if min(thresholds, default=None) != cut and cut is not None and parent.counts[Reason.LOW_SIMILARITY]:
         raise PairsiftError(
             f"{parent.root} holds no images for scores below {cut}. "
             f"Run the command that made it with --threshold {options.threshold}, which fetches only those."
@@ -39,7 +40,7 @@ def select(parent: Dataset, others: list[Dataset], output: Path, options: Select
     if others:  # by name and content, never by path
         rules["exclude"] = {other.require_model_of(parent).root.name: other.digest for other in others}
     wanted = _manifest(parent, "select", rules)
-    wanted.threshold = cut if options.threshold is None else max(options.threshold, cut or -1)
+    wanted.threshold = max(thresholds, default=None)
 
     def run(folder: OutputFolder, tasks: list[DeriveTask]) -> None:
         progress.stage("Choosing rows")

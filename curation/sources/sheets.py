@@ -51,7 +51,7 @@ def find_records(lines: Sequence[str], wanted: Collection[str], path: Path) -> l
         rows = [[cell.strip() for cell in row] for row in csv.reader(body, delimiter=separator, skipinitialspace=True)]
     except csv.Error as error:
         raise PairsiftError(f"Cannot read {path} as a table ({error}). Save it as CSV.") from None
-    rows = [row for row in rows if any(row) and plain_name(row[0]) != header[0]]
+    rows = [row for row in rows if any(row) and list(map(plain_name, row)) != header]  # files joined end to end
     return [dict(zip(header, row + [""] * len(header), strict=False)) for row in rows]
 
 
