@@ -18,7 +18,8 @@ from pairsift.curation.subsets.choosing import check_rules, write_verdicts
 from pairsift.pipelines.each import run_each, run_shard_work
 from pairsift.pipelines.progress import Progress, committing
 from pairsift.pipelines.removal import sweep
-from pairsift.runners.placement import Placement, place
+from pairsift.runners.overlap import this_worker
+from pairsift.runners.placement import place
 from pairsift.schemas.dataset_options import EmbedOptions, SelectOptions
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import Manifest, Step
@@ -61,15 +62,15 @@ def embed(parent: Dataset, output: Path, options: EmbedOptions, progress: Progre
     def run(folder: OutputFolder, tasks: list[DeriveTask]) -> None:
         placement = place(options, len(tasks), cores_for_model(checkpoint, options, options))
         with committing(folder, "Embedding", parent.counts.total(), len(tasks), progress):
-            run_each(partial(_embed, checkpoint, options, placement), tasks, placement)
+            run_each(partial(_embed, checkpoint, options), tasks, placement)
 
     return _derive(parent, output, wanted, run, options, progress)
 
 
-def _embed(checkpoint: Checkpoint, options: EmbedOptions, placement: Placement, task: DeriveTask) -> None:
+def _embed(checkpoint: Checkpoint, options: EmbedOptions, task: DeriveTask) -> None:
     from pairsift.curation.encoders.encoder import worker_encoder
 
-    cores, number = placement.this_worker()
+    cores, number = this_worker()
     embed_shard(task, worker_encoder(checkpoint, options, number), cores)
 
 

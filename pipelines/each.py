@@ -15,17 +15,18 @@ TASKS_IN_PIPELINE = 10_000
 
 
 class ForEach(beam.PTransform):  # type: ignore[misc]
-    def __init__(self, work: Callable[[Any], None], tasks: Sequence[Any], overlap: int) -> None:
+    def __init__(self, work: Overlapped, tasks: Sequence[Any]) -> None:
         super().__init__()
-        self._work, self._tasks, self._overlap = work, tasks, overlap
+        self._work, self._tasks = work, tasks
 
     def expand(self, pipeline: Any) -> Any:
-        return pipeline | beam.Create(self._tasks, reshuffle=False) | beam.ParDo(Overlapped(self._work, self._overlap))
+        return pipeline | beam.Create(self._tasks, reshuffle=False) | beam.ParDo(self._work)
 
 
 def run_each(work: Callable[[Task], None], tasks: Sequence[Task], placement: Placement, overlap: int = 1) -> None:
     for start in range(0, len(tasks), TASKS_IN_PIPELINE):
-        run_pipeline(ForEach(work, tasks[start : start + TASKS_IN_PIPELINE], overlap), placement, overlap)
+        transform = ForEach(Overlapped(work, placement, overlap), tasks[start : start + TASKS_IN_PIPELINE])
+        run_pipeline(transform, placement, overlap)
 
 
 def run_shard_work(work: Callable[[Task], None], tasks: Sequence[Task], options: RunOptions) -> None:

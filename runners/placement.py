@@ -22,8 +22,8 @@ class Placement:
     # For each address of the user's cluster, the worker's number on its machine.
     numbers: dict[str, int] = field(default_factory=dict)
 
-    def this_worker(self) -> tuple[int, int]:
-        """Called on a worker: its cores, and its number on its machine."""
+    def find_worker(self) -> tuple[int, int]:
+        """Called in a runner's own thread: that worker's cores, and its number on its machine."""
         if self.runner != "dask":
             return self.cores or cpu_count(), 0
         from distributed import get_worker
