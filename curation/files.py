@@ -51,7 +51,7 @@ def readable(path: Path) -> Path | IO[bytes]:
 def read_range(path: Path, offset: int, length: int) -> bytes:
     if is_remote(path):
         store, name = store_of(path)
-        return bytes(store.cat_file(name, offset, offset + length)) if length else b""
+        return bytes(store.cat_file(name, start=offset, end=offset + length)) if length else b""
     with path.open("rb") as file:
         file.seek(offset, io.SEEK_SET)
         return file.read(length)
