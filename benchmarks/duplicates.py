@@ -22,7 +22,7 @@ EDITS = {
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--cosines", type=float, nargs="*", default=[None])
+    parser.add_argument("--cosines", type=float, nargs="*", default=[None, 0.92, 0.96])
     options = parser.parse_args()
     photos, dataset, chance = options.work / "planted", options.work / "planted-dataset", random.Random(0)
     originals = sorted(options.data.glob("coco/images/*.jpg"))

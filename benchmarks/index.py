@@ -180,10 +180,10 @@ def back_command(options, embeddings, folder):
         json.dumps({"gallery": settings | {"provide_aesthetic_embeddings": False, "enable_mclip_option": False}})
     )
     # It would listen on every interface.
-    code = f"""import flask, clip_retrieval.clip_back as back
+    code = f"""import flask, clip_retrieval
 run = flask.Flask.run
 flask.Flask.run = lambda app, **given: run(app, **given | {{"host": "127.0.0.1"}})
-back.clip_back("{folder}/indices.json", port={PORT})"""
+clip_retrieval.clip_back("{folder}/indices.json", port={PORT})"""
     return [peer(options.peers, "python"), "-c", code]
 
 

@@ -6,7 +6,6 @@ from typing import Any
 from pairsift.runners.placement import Placement
 from pairsift.runners.quiet_beam import beam
 
-
 _thread = threading.local()
 
 

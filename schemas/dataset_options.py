@@ -7,9 +7,6 @@ from pydantic import BaseModel, Field, model_validator
 from pairsift.schemas.gallery_options import QueryModelOptions
 from pairsift.schemas.options import Location, Locations, ModelOptions, Options, RunOptions
 
-# Measured for the default model: see docs/benchmarks.md.
-NEAR_COPY_COSINE = 0.93
-
 
 class EmbedOptions(RunOptions, ModelOptions):
     model: str = Field(description="The other model: hf-hub:ORG/NAME, ARCH/TAG, ARCH/FILE or a folder.")

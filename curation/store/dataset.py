@@ -61,6 +61,10 @@ class Dataset:
     def image_extension(self) -> str:
         return str(self.manifest.settings.get("encode_format", "jpg"))
 
+    @property
+    def has_images(self) -> bool:
+        return "encode_format" in self.manifest.settings
+
     def require_finished(self) -> "Dataset":
         if left := self.manifest.shards - len(self.generations):
             raise PairsiftError(f"{self.root} has {left:,} unfinished shards. Run the command that made it again.")
@@ -72,7 +76,7 @@ class Dataset:
         return self
 
     def require_images(self) -> "Dataset":
-        if "encode_format" not in self.manifest.settings:
+        if not self.has_images:
             raise PairsiftError(f"{self.root} was imported from embeddings and has no images. Use a curated dataset.")
         return self
 

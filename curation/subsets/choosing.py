@@ -11,7 +11,7 @@ from pairsift.curation.sql import quoted_text
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.views import ROW_BITS, open_views
-from pairsift.schemas.dataset_options import NEAR_COPY_COSINE, SelectOptions
+from pairsift.schemas.dataset_options import SelectOptions
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.options import DEFAULT_MODEL
 from pairsift.schemas.reasons import Reason
@@ -87,13 +87,13 @@ def _by_likeness(
 ) -> None:
     from pairsift.curation.subsets.duplicates import find_copies, near_copies_of
 
-    cosine = options.cosine or NEAR_COPY_COSINE
+    cosine = options.cosine
     for other in others:
         with open_views(other) as theirs:
             connection.register("theirs", theirs.sql("SELECT DISTINCT sha256 FROM pairs").to_arrow_table())
         detail = quoted_text(f"like an image of {other.root.name}")
         _drop(connection, "placed_pairs SEMI JOIN theirs USING (sha256)", Reason.EXCLUDED, detail)
-        if cosine < 1:
+        if cosine != 1:
             places = np.asarray(connection.execute("SELECT place FROM remaining ORDER BY place").fetchnumpy()["place"])
             connection.register("alike", pa.table({"place": near_copies_of(other, dataset, places, cosine)}))
             _drop(connection, "alike", Reason.EXCLUDED, detail)

@@ -9,15 +9,17 @@ import faiss
 import numpy as np
 import pyarrow as pa
 
-from pairsift.curation.index.exact import scan, widened
-from pairsift.curation.index.items import Halves, Positions, all_items, rows_by_shard
+from pairsift.curation.index.exact import Floats, scan, widened
+from pairsift.curation.index.items import Halves, Positions, rows_by_shard
 from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.views import open_views
+from pairsift.curation.subsets.likeness import Likeness
 
 EXACT_UP_TO = 20_000
 _CLUSTER_SIZE, _PROBES, _BLOCK = 1000, 3, 4096
 
 
-def find_copies(connection: duckdb.DuckDBPyConnection, dataset: Dataset, pool: str, cosine: float) -> None:
+def find_copies(connection: duckdb.DuckDBPyConnection, dataset: Dataset, pool: str, cosine: float | None) -> None:
     """Make the table `copies(image_id, original, exact)` from the pairs in `pool`. An original ranks above its copy."""
     connection.execute(f"""
         CREATE TEMP TABLE images AS SELECT *, first(image_id) OVER (PARTITION BY bytes ORDER BY rank) AS original FROM (
@@ -36,29 +38,34 @@ def find_copies(connection: duckdb.DuckDBPyConnection, dataset: Dataset, pool: s
         return
     with TemporaryDirectory(prefix="pairsift-") as scratch:
         with (path := Path(scratch, "vectors")).open("wb") as file:
-            file.writelines(vectors.tobytes() for _, vectors in _image_vectors(dataset, places))
-        twins = better_twins(np.memmap(path, np.float16, "r").reshape(len(places), -1), ranks, cosine)
-    connection.register("twins", pa.table({"place": places[twins >= 0], "rank": twins[twins >= 0]}))
+            file.writelines(vectors.tobytes() for vectors in _image_vectors(dataset, places))
+        likeness, mapped = Likeness.of(cosine, dataset), np.memmap(path, np.float16, "r").reshape(len(places), -1)
+        twins, cosines = better_twins(mapped, ranks, likeness.possible)
+    alike = likeness.holds(cosines, (dataset, places), (dataset, places[twins]))
+    connection.register("twins", pa.table({"place": places[alike], "rank": ranks[twins[alike]]}))
     connection.execute("""
         INSERT INTO copies SELECT own.image_id, better.image_id, false
         FROM twins JOIN images own ON own.place = twins.place JOIN images better ON better.rank = twins.rank
     """)
 
 
-def better_twins(vectors: Halves, ranks: Positions, cosine: float) -> Positions:
-    """For each vector, the best rank among those within `cosine` of it if that beats its own, and otherwise -1.
+def better_twins(vectors: Halves, ranks: Positions, cosine: float) -> tuple[Positions, Floats]:
+    """For each vector, the nearest that ranks above it and their cosine, which is 0 if none is within `cosine`.
 
     As in SemDeDup, only vectors of one cluster are compared. Each also visits the next nearest clusters.
     """
-    best = ranks.copy()
+    # A positive float32's bits sort as it does, so one maximum finds both the cosine and the twin.
+    best = np.zeros(len(vectors), np.int64)
     for members, visitors in _neighbourhoods(vectors):
         for home in np.array_split(members, -(-len(members) // _BLOCK)):
             resident = widened(vectors[home])
             for away in np.array_split(visitors, -(-len(visitors) // _BLOCK)):
-                rows, columns = np.divmod(np.flatnonzero(widened(vectors[away]) @ resident.T >= cosine), len(home))
-                np.minimum.at(best, away[rows], ranks[home[columns]])
-                np.minimum.at(best, home[columns], ranks[away[rows]])
-    return np.where(best < ranks, best, -1)
+                cosines = (widened(vectors[away]) @ resident.T).ravel()
+                rows, columns = np.divmod(close := np.flatnonzero(cosines >= cosine), len(home))
+                bits = cosines[close].view(np.int32).astype(np.int64) << 32
+                for own, twin in ((away[rows], home[columns]), (home[columns], away[rows])):
+                    np.maximum.at(best, own, (bits | twin) * (ranks[twin] < ranks[own]))
+    return best & 0xFFFFFFFF, (best >> 32).astype(np.int32).view(np.float32)
 
 
 def _neighbourhoods(vectors: Halves) -> Iterator[tuple[Positions, Positions]]:
@@ -78,21 +85,20 @@ def _neighbourhoods(vectors: Halves) -> Iterator[tuple[Positions, Positions]]:
             yield members, group // _PROBES
 
 
-def near_copies_of(other: Dataset, dataset: Dataset, places: Positions, cosine: float) -> Positions:
-    """Those of `places` whose image is within `cosine` of one of `other`'s. Every pair of images is compared."""
+def near_copies_of(other: Dataset, dataset: Dataset, places: Positions, cosine: float | None) -> Positions:
+    """Those of `places` whose image is a near-copy of the nearest of `other`'s. Every pair of images is compared."""
     if not other.pairs or not len(places):
         return places[:0]
-    theirs = all_items(other, "images")[1]
-    return np.concatenate(
-        [own[scan(theirs, widened(vectors), 1)[0][:, 0] >= cosine] for own, vectors in _image_vectors(dataset, places)]
-    )
+    with open_views(other) as connection:
+        query = "SELECT min(place) AS first FROM placed_pairs GROUP BY image_id ORDER BY first"
+        firsts = np.asarray(connection.execute(query).fetchnumpy()["first"])
+    theirs = np.concatenate(list(_image_vectors(other, firsts)))
+    found = [scan(theirs, widened(vectors), 1) for vectors in _image_vectors(dataset, places)]
+    cosines, nearest = (np.concatenate(part)[:, 0] for part in zip(*found, strict=True))
+    return places[Likeness.of(cosine, dataset, other).holds(cosines, (dataset, places), (other, firsts[nearest]))]
 
 
-def _image_vectors(dataset: Dataset, places: Positions) -> Iterator[tuple[Positions, Halves]]:
-    done = 0
+def _image_vectors(dataset: Dataset, places: Positions) -> Iterator[Halves]:
     for shard, rows in rows_by_shard(dataset, places):
         if len(rows):
-            yield (
-                places[done : (done := done + len(rows))],
-                dataset.vectors(dataset.read(shard, ["image_embedding"])[0])[rows],
-            )
+            yield dataset.vectors(dataset.read(shard, ["image_embedding"])[0])[rows]

@@ -15,7 +15,6 @@ from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.folder import shard_name
 from pairsift.curation.store.views import open_views
 from pairsift.curation.subsets.duplicates import find_copies
-from pairsift.schemas.dataset_options import NEAR_COPY_COSINE
 from pairsift.schemas.index import MODALITIES, OTHER
 
 # Further candidates, to make up for the positives and copies among the nearest.
@@ -52,7 +51,7 @@ def write_candidates(dataset: Dataset, searchers: dict[str, Searcher], task: Can
 def write_negatives(dataset: Dataset, tasks: list[CandidatesTask], positives: pa.Table, output: Path) -> None:
     """A picture is a group of copies, and a text is a caption whatever its id, case and spacing."""
     with open_views(dataset) as connection:
-        find_copies(connection, dataset, "placed_pairs", NEAR_COPY_COSINE)
+        find_copies(connection, dataset, "placed_pairs", cosine=None)
         connection.register("further", positives)
         connection.execute(r"""
             CREATE TEMP TABLE pictures AS WITH RECURSIVE tree AS (

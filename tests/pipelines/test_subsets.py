@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 
 import pairsift
 from pairsift import PairsiftError
-from pairsift.curation.subsets import duplicates
+from pairsift.curation.subsets import duplicates, likeness
 from tests.support.commands import needs_chromium, new_page, run
 from tests.support.data import (
     CAPTIONS,
@@ -120,6 +120,12 @@ def test_dedup_keeps_the_best_scored_image_with_all_its_captions(dataset, tmp_pa
     }
 
 
+def test_where_embeddings_leave_doubt_the_pixels_decide(dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr(likeness, "_CERTAIN_COSINE", 2)
+    monkeypatch.setattr(likeness, "_POSSIBLE_COSINE", 0.01)
+    assert pairsift.select(dataset, tmp_path / "near", dedup=True).rejects["near_duplicate"] == 2
+
+
 def test_exclude_drops_near_copies_of_another_dataset(dataset, tmp_path):
     pairsift.select(dataset, tmp_path / "test", where="url = 'smaller.jpg'")
     assert pairsift.select(dataset, tmp_path / "train", exclude=tmp_path / "test").rejects["excluded"] == 5
@@ -130,9 +136,11 @@ def test_clustering_finds_what_comparing_every_pair_finds(monkeypatch):
     random, vectors = np.random.default_rng(0), synthetic(8000, seed=3)[0]
     vectors[:500] = vectors[500:1000] + random.standard_normal((500, 512)) * 0.004
     ranks = random.permutation(len(vectors))
-    exact = duplicates.better_twins(vectors, ranks, 0.98)
+    twins, cosines = duplicates.better_twins(vectors, ranks, 0.98)
     monkeypatch.setattr(duplicates, "EXACT_UP_TO", 100)
-    assert (exact >= 0).sum() == 500 and (exact == duplicates.better_twins(vectors, ranks, 0.98)).all()
+    found = np.flatnonzero(cosines)
+    assert len(found) == 500 and (ranks[twins[found]] < ranks[found]).all() and (abs(twins[found] - found) == 500).all()
+    assert (twins == duplicates.better_twins(vectors, ranks, 0.98)[0]).all()
 
 
 def test_training_shards_are_even_shuffled_and_read_by_open_clip(dataset, tmp_path):

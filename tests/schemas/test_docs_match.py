@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from pairsift.schemas import dataset_options, evaluation, gallery_options, options, tables, verification
-from pairsift.schemas.gallery_options import IndexOptions, SearchOptions, ServeOptions
 from pairsift.schemas.options import Options, flag
 from pairsift.schemas.reasons import Reason
 

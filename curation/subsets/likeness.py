@@ -1,0 +1,86 @@
+"""When two images are near-copies. Embeddings alone confuse a recompressed photo with another of the same subject."""
+
+import io
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from pairsift.curation.files import read_range
+from pairsift.curation.index.exact import Floats
+from pairsift.curation.index.items import Positions, rows_by_shard
+from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.dataset_layout import shard_files
+from pairsift.schemas.errors import PairsiftError
+
+# Measured for the default model: see docs/benchmarks.md.
+_CERTAIN_COSINE, _POSSIBLE_COSINE, _SAME_OUTLINES = 0.96, 0.86, 0.85
+_SIDE, _CROPPED_SIDES, _MARGIN = 48, (48, 46, 44, 42, 40, 38), 5
+_PAIRS_AT_A_TIME = 10_000
+Stored = tuple[Path, int, int]
+
+
+class Likeness(NamedTuple):
+    """Cosines. Between the two, the stored images decide."""
+
+    possible: float
+    certain: float
+
+    @classmethod
+    def of(cls, cosine: float | None, *datasets: Dataset) -> "Likeness":
+        if cosine is None and all(dataset.has_images for dataset in datasets):
+            return cls(_POSSIBLE_COSINE, _CERTAIN_COSINE)
+        return cls(cosine or _CERTAIN_COSINE, cosine or _CERTAIN_COSINE)
+
+    def holds(self, cosines: Floats, *sides: tuple[Dataset, Positions]) -> NDArray[np.bool_]:
+        """For pairs of images, with the dataset and the places of each side."""
+        alike = cosines >= self.certain
+        doubtful = np.flatnonzero(~alike & (cosines >= self.possible))
+        with ThreadPoolExecutor() as pool:
+            for start in range(0, len(doubtful), _PAIRS_AT_A_TIME):
+                rows = doubtful[start : start + _PAIRS_AT_A_TIME]
+                alike[rows] = list(pool.map(_same_picture, *(_stored(own, places[rows]) for own, places in sides)))
+        return alike
+
+
+def _stored(dataset: Dataset, places: Positions) -> list[Stored]:
+    distinct, order = np.unique(places, return_inverse=True)
+    found = [
+        (dataset.root / shard_files(shard).images, row["image_offset"], row["image_length"])
+        for shard, rows in rows_by_shard(dataset, distinct)
+        if len(rows)
+        for row in dataset.read(shard, ["image_offset", "image_length"]).take(rows).to_pylist()
+    ]
+    return [found[position] for position in order]
+
+
+def _same_picture(*stored: Stored) -> bool:
+    """Whether the middle of either image, at some scale, lies somewhere in the other."""
+    one, other = map(_grey, stored)
+    for whole, part in ((one, other), (other, one)):
+        outlines = _outlines(whole, _SIDE)
+        for side in _CROPPED_SIDES:
+            middle = _outlines(part, side)[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
+            # A blank template matches anything.
+            if middle.std() > 0.5 and cv2.matchTemplate(outlines, middle, cv2.TM_CCOEFF_NORMED).max() >= _SAME_OUTLINES:
+                return True
+    return False
+
+
+def _grey(stored: Stored) -> Image.Image:
+    try:
+        with Image.open(io.BytesIO(read_range(*stored)), formats=["JPEG", "PNG", "WEBP"]) as image:
+            image.draft("L", (2 * _SIDE, 2 * _SIDE))
+            return image.convert("L")
+    except OSError:
+        raise PairsiftError(f"An image in {stored[0]} cannot be read. Run `pairsift check`.") from None
+
+
+def _outlines(image: Image.Image, side: int) -> Floats:
+    """Less the broad light and shade, which any two photos of sky over ground share."""
+    small = np.asarray(image.resize((side, side), Image.Resampling.BILINEAR), np.float32)
+    return np.asarray(cv2.GaussianBlur(small, (0, 0), 0.6) - cv2.GaussianBlur(small, (0, 0), 3), np.float32)
