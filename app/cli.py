@@ -1,6 +1,7 @@
 """The `pairsift` command."""
 
 import gc
+import io
 import json
 import sys
 from importlib import import_module
@@ -54,6 +55,8 @@ def _application(chosen: str | None) -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a caption may hold what the terminal's encoding cannot
     gc.set_threshold(20_000)  # by default the collector keeps walking the large heap of our imports
     try:
         _application(next((word for word in arguments if word in COMMANDS), None))(arguments, prog_name="pairsift")

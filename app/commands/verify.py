@@ -22,7 +22,7 @@ def export(datasets: DatasetFolders, output: Output, as_json: Json = False, **op
         print_json(record)
         return
     print(f"{record.candidates:,} pairs in {record.tasks:,} tasks of {TASK_SIZE}.", end=" ")
-    print(f"With {record.judgements} judgements of each, that is about {record.hours:,.1f} hours of work.")
+    print(f"Judged {record.judgements}× each, that is about {record.hours:,.1f} hours of work.")
     print(f"Hand out {output}/for-annotators and never key/, or run: pairsift verify serve {output}")
 
 

@@ -1,5 +1,6 @@
 """Which images and captions are right for each other, from ECCV Caption's files or a table of pairs."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -90,6 +91,11 @@ def _test_captions(path: Path) -> list[str] | None:
         raise PairsiftError(f"{path} is not an array of ids. Restore it.") from None
 
 
+def _id(cell: str | None) -> str:
+    """pandas saves a column of integers that once held a blank as 12.0."""
+    return re.sub(r"^(\d+)\.0$", r"\1", cell or "")
+
+
 def _pairs_in_table(path: Path) -> list[tuple[str, str]]:
     if path.suffix.lower() == ".parquet":
         with reading(path):
@@ -99,7 +105,7 @@ def _pairs_in_table(path: Path) -> list[tuple[str, str]]:
             records = [record for table in tables for record in table.to_pylist()]
     else:
         records = find_records(read_lines(path), _PAIR, path) or []
-    pairs = [(record.get("imageid"), record.get("captionid")) for record in records]
+    pairs = [(_id(record.get("imageid")), _id(record.get("captionid"))) for record in records]
     if not pairs or not all(map(all, pairs)):
         raise PairsiftError(f"{path} needs an image_id and a caption_id in every row, under those headers.")
     return pairs

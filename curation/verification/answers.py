@@ -1,6 +1,7 @@
 """Reading answers: the built-in page's log, Label Studio's export, MTurk's results and filled-in sheets."""
 
 import re
+import unicodedata
 from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -46,8 +47,14 @@ class _StudioTask(BaseModel):
     annotations: list[_Annotation] = []
 
 
-def person(name: str) -> str:
-    return " ".join(name.casefold().split())
+def folded(text: str) -> str:
+    """A name or an answer, whatever its case, spacing and width."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _words(answer: str) -> str:
+    """`1.0`, `1 - Fully yes` and `(1)` lose their punctuation."""
+    return " ".join(re.findall(r"[^\s:()]+", re.sub(r"(?<=\d)([.,]0*|\s+-)(?=\s|$)", "", folded(answer))))
 
 
 def read_log(path: Path) -> Answers:
@@ -55,9 +62,9 @@ def read_log(path: Path) -> Answers:
     for line in path.read_bytes().splitlines() if path.exists() else ():
         with suppress(ValidationError):  # a line cut by a kill was never acknowledged
             entry = LogEntry.model_validate_json(line)
-            answers.pop((person(entry.annotator), entry.item), None)
+            answers.pop((folded(entry.annotator), entry.item), None)
             if entry.answer:
-                answers[person(entry.annotator), entry.item] = entry.answer, PAGE
+                answers[folded(entry.annotator), entry.item] = entry.answer, PAGE
     return answers
 
 
@@ -68,10 +75,7 @@ def read_answers(path: Path, items: Container[str], problems: list[str]) -> Answ
     faults: dict[str, list[str]] = {}
     contradicted = set()
     for annotator, item, value in given:
-        key, words = (
-            (annotator, item.lower()),
-            " ".join(re.findall(r"[^\s:()]+", re.sub(r"(?<=\d)([.,]0*|\s+-)(?=\s|$)", "", value.lower()))),
-        )
+        key, words = (annotator, item.lower()), _words(value)
         if not value:
             continue
         if key[1] not in items:
@@ -146,10 +150,10 @@ def _from_mturk(records: list[dict[str, str]], path: Path, problems: list[str]) 
 
 def _from_sheet(records: list[dict[str, str]], path: Path) -> Iterator[Given]:
     """People write their name once, or put it in the file's name."""
-    names = {person(record.get("annotator", "")) for record in records} - {""}
+    names = {folded(record.get("annotator", "")) for record in records} - {""}
     if not names and path.name.lower() == SHEET and any(record["answer"] for record in records):
         raise PairsiftError(
             f"{path} does not say who answered. Write a name under annotator, or name the file after them."
         )
-    usual = person(path.stem) if not names else names.pop() if len(names) == 1 else ""
-    return (Given(person(record.get("annotator", "")) or usual, record["item"], record["answer"]) for record in records)
+    usual = folded(path.stem) if not names else names.pop() if len(names) == 1 else ""
+    return (Given(folded(record.get("annotator", "")) or usual, record["item"], record["answer"]) for record in records)

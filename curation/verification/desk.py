@@ -5,7 +5,7 @@ import threading
 import time
 from collections import Counter
 
-from pairsift.curation.verification.answers import LogEntry, person, read_log
+from pairsift.curation.verification.answers import LogEntry, folded, read_log
 from pairsift.curation.verification.batch import Batch, Row
 from pairsift.curation.verification.screening import screen, sheets_of
 from pairsift.schemas.verification import TASK_SIZE
@@ -22,7 +22,7 @@ class Desk:
 
     def next_task(self, name: str) -> Row:
         """The annotator's unfinished task, or else one that still lacks judgements that count."""
-        annotator, record = person(name), self._batch.record
+        annotator, record = folded(name), self._batch.record
         with self._working:
             done = screen(self._sheets, self._batch).judgements(self._sheets)
             unfinished = [work for work, sheet in self._sheets.items() if len(sheet) < TASK_SIZE]
@@ -51,7 +51,7 @@ class Desk:
                 log.write(b"\n" + entry.model_dump_json().encode())  # the break comes first, to end a line that was cut
                 log.flush()
                 os.fsync(log.fileno())
-            sheet = self._sheet(person(entry.annotator), task)
+            sheet = self._sheet(folded(entry.annotator), task)
             sheet.pop(entry.item, None)
             if entry.answer:
                 sheet[entry.item] = entry.answer

@@ -50,8 +50,9 @@ def test_intervals_further_positives_and_comparison(tmp_path, capsys):
     own = pairsift.eval(folders[1])["t2i"]
     low, high = own["intervals"]["r@1"]
     assert high - low == pytest.approx(2 * 1.96 * (own["r@1"] * (100 - own["r@1"]) / 400) ** 0.5, rel=0.15)
-    everything = write_list(tmp_path / "more.csv", [(0, n) for n in range(400)], ("Image ID", "Caption ID"))
-    assert pairsift.eval(folders[1], positives=everything)["i2t"]["r_precision"] > 0
+    everything = write_list(tmp_path / "more.csv", [(0.0, n) for n in range(400)], ("Image ID", "Caption ID"))
+    expanded = pairsift.eval(folders[1], positives=everything)
+    assert expanded["labels"] == "expanded" and expanded["t2i"]["r@10"] >= own["r@10"] and not expanded["notes"]
     both = json.loads(run(capsys, "eval", *folders, "--json")[1])
     sums = [result["rsum"] for result in both["datasets"].values()]
     assert sums == sorted(sums, reverse=True) and both["kendall_tau"]["r@1"]["map@r"] == pytest.approx(1)

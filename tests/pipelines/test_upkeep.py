@@ -118,6 +118,7 @@ def test_a_blocklist_stops_the_download_and_only_listed_spares_copies(made, web,
     [
         "\ufeffhttp://a.test/1,2.jpg\r\n\r\n# a comment\r\n Bad.Test \r\n",
         'Takedowns, March\nURL;Domain;Reason\n"http://a.test/1,2.jpg";;sent by good.test\n;*.bad.test;\n;;\n',
+        ',url\n,"http://a.test/1,2.jpg"\n,url\n,bad.test\n',
         '"http://a.test/1,2.jpg",\nhttps://bad.test/,\n',
     ],
 )
