@@ -44,6 +44,8 @@ class Encoder:
         if precision == "auto":
             precision = "fp16" if on_gpu else "bf16" if cpu_runs_bf16() else "fp32"
         self.precision = precision
+        if on_gpu:  # cuDNN's attention makes a plan for each shape, and captions come in many
+            torch.backends.cuda.enable_cudnn_sdp(False)
         self.batch_size = 64 if on_gpu else 16
         self._tokenizing = threading.Lock()
         # One batch at a time on a GPU bounds its memory. On a CPU each thread is a core.

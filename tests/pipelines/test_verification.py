@@ -179,9 +179,9 @@ def test_every_source_gives_the_same_answers(batch, tmp_path):
             ["B", "Rejected", *turk.values()],
         ]
         csv.writer(file).writerows(rows)
+    wide = {1: "１", 4: "4"}
     typed = "".join(
-        f"{item.upper()}; {words[a] if n % 2 else f'{chr(0xFF10 + a)},0'}\r\n;\r\n"
-        for n, (item, a) in enumerate(answers)
+        f"{item.upper()}; {words[a] if n % 2 else f'{wide[a]},0'}\r\n;\r\n" for n, (item, a) in enumerate(answers)
     )
     (tmp_path / "Sam.csv").write_text(f"\ufeffMy answers\r\nItem;Answer\r\n{typed}")
     for name, annotator in {"studio.json": "label-studio:1", "turk.csv": "mturk:A", "Sam.csv": "sam"}.items():
