@@ -35,7 +35,7 @@ class Gallery:
     """A dataset, opened for search. It follows the dataset as shards and indices are added or revised."""
 
     def __init__(self, dataset: PathLike, **options: Any) -> None:
-        """`options` are `hubness`, `bank`, `rerank`, `depth`, `model`, `device` and `precision`."""
+        """`options` are `hubness`, `bank`, `rerank`, `depth`, `blend`, `model`, `device` and `precision`."""
         self._options = RankingOptions.parse(options)
         self._opening = threading.Lock()
         self._ranker = Ranker(Dataset(location(dataset)), self._options)

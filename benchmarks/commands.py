@@ -14,7 +14,7 @@ from tests.support.embeddings import import_synthetic, write_part
 
 _COPY = """import duckdb, sys
 rows = f"read_parquet('{sys.argv[1]}/pairs/*.parquet')"
-cut = duckdb.sql(f"SELECT quantile_disc(similarity, 0.7) FROM {rows}").fetchone()[0]
+cut = duckdb.sql(f"SELECT quantile_disc(similarity, 0.7) FROM {rows}").fetchall()[0][0]
 duckdb.sql(f"COPY (FROM {rows} WHERE similarity >= {cut}) TO '{sys.argv[2]}'")"""
 _PART, _PLANTED = 50_000, 500
 

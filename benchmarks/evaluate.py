@@ -28,7 +28,7 @@ def main():
             f"NumPy and eccv-caption, {f'top {depth}' if depth else 'whole rankings'}",
             **theirs._asdict(),
             ratio=round(theirs.seconds / timing.seconds, 1),
-            largest_difference=largest_difference(ours, json.loads(log.read_text())),
+            largest_difference=largest_difference(ours, json.loads(log.read_text().splitlines()[-1])),
         )
 
 

@@ -3,7 +3,7 @@
 import time
 
 import pairsift
-from benchmarks.galleries import curated, under_siglip
+from benchmarks.galleries import MODEL, curated, under_siglip
 from benchmarks.harness import arguments, fresh, report
 
 
@@ -58,7 +58,10 @@ def main():
     adapters(test, train, options.work)
     measure("reranked by SigLIP", test, rerank="siglip")
     measure("SigLIP", under_siglip(test))
-    measure("SigLIP, nnn", under_siglip(test), hubness="nnn", bank=under_siglip(train))
+    corrected = {"hubness": "nnn", "bank": under_siglip(train)}
+    measure("SigLIP, nnn", under_siglip(test), **corrected)
+    # The share that did best within the training split.
+    measure("SigLIP, nnn, blended with CLIP", under_siglip(test), **corrected, rerank=MODEL, blend=0.15)
 
 
 if __name__ == "__main__":

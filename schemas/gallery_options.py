@@ -27,6 +27,7 @@ class HubnessOptions(QueryModelOptions):
 class RankingOptions(HubnessOptions):
     rerank: Location | None = Field(None, description="siglip, blip, blip:NAME, an open_clip model, or an adapter.")
     depth: int = Field(32, ge=1, le=1000, description="How many of the best hits to rerank.")
+    blend: float = Field(1, gt=0, le=1, description="The reranker's share of a score. The rest is the first ranking's.")
 
     def for_gallery(self) -> dict[str, Any]:
         return self.model_dump(include=set(RankingOptions.model_fields))

@@ -166,8 +166,11 @@ class Evaluation:
             yield from rows
             return
         depth = min(self._options.depth, len(gallery.items))
-        tops = [np.argpartition(row, -depth)[-depth:].copy() for row in rows]
-        rescored = self._ranker.rescore(queries, [[gallery.items[n] for n in top] for top in tops], among)
+        tops, firsts = [], []
+        for row in rows:
+            tops.append(np.argpartition(row, -depth)[-depth:].copy())
+            firsts.append(row[tops[-1]])
+        rescored = self._ranker.rescore(queries, [[gallery.items[n] for n in top] for top in tops], firsts, among)
         for row, top, scores in zip(self._first_stage(queries, gallery), tops, rescored, strict=True):
             row[top] = 10 + np.sort(scores).searchsorted(scores)
             yield row

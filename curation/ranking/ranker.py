@@ -65,16 +65,19 @@ class Ranker:
             raise PairsiftError("A reranker needs the query's text or image, not its embedding.")
         found = searcher.search(vectors, kind, max(k, self.options.depth), with_vectors=True, **how)
         candidates = [[item_of(hit, among, hit.pop("vector"), self.pairs) for hit in hits] for hits in found]
+        firsts = [np.array([hit["score"] for hit in hits], np.float32) for hits in found]
         return [
             sorted(
                 (hit | {"score": float(score)} for hit, score in zip(hits, scores, strict=True)),
                 key=lambda hit: -hit["score"],
             )[:k]
-            for hits, scores in zip(found, self.rescore(queries, candidates, among), strict=True)
+            for hits, scores in zip(found, self.rescore(queries, candidates, firsts, among), strict=True)
         ]
 
-    def rescore(self, queries: Sequence[Item], candidates: Sequence[Sequence[Item]], among: Modality) -> list[Floats]:
-        """The reranker's score of each query's candidates."""
+    def rescore(
+        self, queries: Sequence[Item], candidates: Sequence[Sequence[Item]], firsts: list[Floats], among: Modality
+    ) -> list[Floats]:
+        """The reranker's score of each query's candidates, blended with the score that they had first."""
         assert self.reranker
         pairs = [
             (item, query) if among == "images" else (query, item)
@@ -82,4 +85,5 @@ class Ranker:
             for item in items
         ]
         scores = self.reranker.scores(pairs) if pairs else np.zeros(0, np.float32)
+        scores = self.options.blend * scores + (1 - self.options.blend) * np.concatenate(firsts)
         return np.split(scores, np.cumsum([len(items) for items in candidates])[:-1])

@@ -75,6 +75,9 @@ def test_embed_keeps_the_ids_and_reranking_agrees_with_the_other_model(photos, t
         Gallery(tmp_path / "siglip").search("a cat", 2),
     )
     assert [hit["score"] for hit in reranked] == pytest.approx([hit["score"] for hit in direct], abs=0.005)
+    blended, plain = (Gallery(photos, **how).search("a cat")[0] for how in ({"rerank": "siglip", "blend": 0.25}, {}))
+    assert blended["score"] == pytest.approx(0.25 * reranked[0]["score"] + 0.75 * plain["score"], abs=0.002)
+    assert pairsift.eval(photos, rerank="siglip", blend=1e-6)["t2i"] == pairsift.eval(photos)["t2i"]
     assert Gallery(photos, rerank="siglip").search(photo("coffee.png"), among="captions")[0]["caption"] == COFFEE
     assert pairsift.eval(photos, rerank="siglip")["t2i"] == pairsift.eval(tmp_path / "siglip")["t2i"]
     assert pairsift.eval(photos, prompt="a photo of")["t2i"]["r@5"] > 80
