@@ -93,7 +93,7 @@ def test_appended_shards_are_found_at_once_and_indexed_without_training(dataset,
         assert [hits[0] for hits in found] == [0, COUNT + 1, COUNT + 2] and len(set(found[0])) == 10
         report = pairsift.index(dataset, only="images")["images"]
     assert (report.items, report.trained_on_items) == (COUNT + 999, COUNT)
-    assert gallery.searcher("images").unindexed_shards == [] and len(list(dataset.glob("index/images-*"))) == 1
+    assert gallery.ranker.searcher("images").unindexed_shards == [] and len(list(dataset.glob("index/images-*"))) == 1
 
 
 def test_an_index_of_other_shards_is_not_used(dataset, tmp_path):
