@@ -19,7 +19,7 @@ SHARDS = 500_000
 
 
 def workers(options):
-    pairs = make_pairs(options.data, options.work, 1200)
+    pairs = make_pairs(options.data, options.work, 4000)
     lists = [web.write_list(part, "https", options.work / f"{len(part)}.parquet") for part in (pairs[:200], pairs)]
     seconds, kept = {}, []
     with web.serving(options.work) as env:

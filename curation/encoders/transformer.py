@@ -5,6 +5,7 @@ no padding, and the last block carries only the pooled token past its keys and v
 run in `dtype`; the residual stream and the norms stay in float32, which halves the error.
 """
 
+import os
 from collections.abc import Callable, Mapping
 from functools import cache
 
@@ -14,6 +15,9 @@ from torch.nn import functional
 
 Weights = Mapping[str, Tensor]
 QUICK_GELU_SCALE = 1.702
+# oneDNN and PyTorch each keep a kernel for every shape, and each batch of captions has another: 0.4 GB a thread.
+for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_cache, "64")
 
 
 class Linear:
