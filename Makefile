@@ -8,7 +8,7 @@ demo: .venv/installed
 	@echo "To run those, first: source .venv/bin/activate"
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # mypy and import-linter cannot follow an editable install, so they get links laid out as installed.
 lint: .venv/installed
