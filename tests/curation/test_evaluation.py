@@ -52,6 +52,7 @@ def test_intervals_further_positives_and_comparison(tmp_path, capsys):
     assert high - low == pytest.approx(2 * 1.96 * (own["r@1"] * (100 - own["r@1"]) / 400) ** 0.5, rel=0.15)
     everything = write_list(tmp_path / "more.csv", [(0.0, n) for n in range(400)], ("Image ID", "Caption ID"))
     expanded = pairsift.eval(folders[1], positives=everything)
+    assert expanded["i2t"]["r_precision"] > 0
     assert expanded["labels"] == "expanded" and expanded["t2i"]["r@10"] >= own["r@10"] and not expanded["notes"]
     both = json.loads(run(capsys, "eval", *folders, "--json")[1])
     sums = [result["rsum"] for result in both["datasets"].values()]

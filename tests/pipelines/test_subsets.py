@@ -89,6 +89,7 @@ def test_a_selection_is_a_whole_dataset_with_the_same_images(dataset, tmp_path):
     for source, output, options, message in [
         (dataset, "out", {"threshold": 0.1}, "other rules"),
         (tmp_path / "out", "lower", {"threshold": 0.1}, "fetches only those"),
+        (tmp_path / "out", "lower", {"threshold": 0}, "fetches only those"),
         (dataset, "typo", {"where": "wdith > 1"}, "The columns are"),
         (dataset, "none", {}, "Give --where"),
     ]:

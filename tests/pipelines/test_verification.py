@@ -99,9 +99,12 @@ def test_with_a_fifth_guessing_98_percent_of_labels_are_right(batch, tmp_path, a
         sheet = write_answers(tmp_path / f"{number}.csv", crowd.answer(batch, handout, people))
         report, handout = pairsift.verify_import(batch.root, sheet, output=out, aggregate=aggregate), out / "again"
         labels = [row for row in pq.read_table(out / "labels.parquet").to_pylist() if row["lenient"] is not None]
+        right = np.mean([row["lenient"] == is_right(row) for row in labels])
+        # Until every task has its judgements there are ties, which Dawid-Skene labels and a majority does not.
+        assert right >= 0.98 or aggregate == "dawid-skene"
         if not report["tasks_again"]:
             break
-    assert np.mean([row["lenient"] == is_right(row) for row in labels]) >= 0.98
+    assert right >= 0.98
     assert len(labels) > 0.99 * batch.record.candidates and report["agreement"]["alpha"] > 0.6
     assert {row["annotator"] for row in report["annotators"] if not row["trusted"]} == {
         f"simulated {n}" for n in range(4)
