@@ -29,19 +29,18 @@ from pairsift.schemas.summary import Summary
 
 
 def select(parent: Dataset, others: list[Dataset], output: Path, options: SelectOptions, progress: Progress) -> Summary:
-    cut = parent.manifest.threshold
-    thresholds = [value for value in (cut, options.threshold) if value is not None]
-    if min(thresholds, default=None) != cut and cut is not None and parent.counts[Reason.LOW_SIMILARITY]:
+    cut, asked = parent.manifest.threshold, options.threshold
+    if cut is not None and asked is not None and asked < cut and parent.counts[Reason.LOW_SIMILARITY]:
         raise PairsiftError(
             f"{parent.root} holds no images for scores below {cut}. "
-            f"Run the command that made it with --threshold {options.threshold}, which fetches only those."
+            f"Run the command that made it with --threshold {asked}, which fetches only those."
         )
     check_rules(parent, options)
     rules = options.rules()
     if others:  # by name and content, never by path
         rules["exclude"] = {other.require_model_of(parent).root.name: other.digest for other in others}
     wanted = _manifest(parent, "select", rules)
-    wanted.threshold = max(thresholds, default=None)
+    wanted.threshold = max((value for value in (cut, asked) if value is not None), default=None)
 
     def run(folder: OutputFolder, tasks: list[DeriveTask]) -> None:
         progress.stage("Choosing rows")

@@ -55,17 +55,21 @@ def rows_by_shard(dataset: Dataset, places: Positions) -> Iterator[tuple[int, Po
         yield shard, places[start:stop] - (position << ROW_BITS)
 
 
-def distinct_items(
-    dataset: Dataset, modality: Modality, ids: list[str] | None = None
-) -> Iterator[tuple[int, pa.Table, Halves]]:
-    """Each shard's items, less those that an earlier shard has. With `ids`, only those."""
+def first_places(dataset: Dataset, modality: Modality, ids: list[str] | None = None) -> Positions:
+    """Sorted, the place of the first pair that has each item. With `ids`, only those."""
     column = ID_COLUMN[modality]
     with open_views(dataset) as connection:
         connection.register("wanted", pa.table({column: pa.array(ids or [], pa.string())}))
         rows = "placed_pairs" if ids is None else f"placed_pairs SEMI JOIN wanted USING ({column})"
         query = f"SELECT min(place) AS first FROM {rows} WHERE {HAS_VECTOR[modality]} GROUP BY {column} ORDER BY first"
-        places = np.asarray(connection.execute(query).fetchnumpy()["first"])
-    for shard, own in rows_by_shard(dataset, places):
+        return np.asarray(connection.execute(query).fetchnumpy()["first"])
+
+
+def distinct_items(
+    dataset: Dataset, modality: Modality, ids: list[str] | None = None
+) -> Iterator[tuple[int, pa.Table, Halves]]:
+    """Each shard's items, less those that an earlier shard has. With `ids`, only those."""
+    for shard, own in rows_by_shard(dataset, first_places(dataset, modality, ids)):
         if ids is None or len(own):
             yield shard, *read_items(dataset, shard, modality, own)
 

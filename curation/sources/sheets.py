@@ -51,8 +51,13 @@ def find_records(lines: Sequence[str], wanted: Collection[str], path: Path) -> l
         rows = [[cell.strip() for cell in row] for row in csv.reader(body, delimiter=separator, skipinitialspace=True)]
     except csv.Error as error:
         raise PairsiftError(f"Cannot read {path} as a table ({error}). Save it as CSV.") from None
-    rows = [row for row in rows if any(row) and list(map(plain_name, row)) != header]  # files joined end to end
+    rows = [row for row in rows if any(row) and not _repeats_header(row, header)]
     return [dict(zip(header, row + [""] * len(header), strict=False)) for row in rows]
+
+
+def _repeats_header(row: list[str], header: list[str]) -> bool:
+    """As in files joined end to end. An ordinary row is told apart by its first cell."""
+    return len(row) == len(header) and all(plain_name(cell) == name for cell, name in zip(row, header, strict=True))
 
 
 def read_entries(path: Path, columns: Collection[str]) -> list[str]:

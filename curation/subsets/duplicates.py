@@ -10,9 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from pairsift.curation.index.exact import Floats, scan, widened
-from pairsift.curation.index.items import Halves, Positions, rows_by_shard
+from pairsift.curation.index.items import Halves, Positions, first_places, rows_by_shard
 from pairsift.curation.store.dataset import Dataset
-from pairsift.curation.store.views import open_views
 from pairsift.curation.subsets.likeness import Likeness
 
 EXACT_UP_TO = 20_000
@@ -89,9 +88,7 @@ def near_copies_of(other: Dataset, dataset: Dataset, places: Positions, cosine: 
     """Those of `places` whose image is a near-copy of the nearest of `other`'s. Every pair of images is compared."""
     if not other.pairs or not len(places):
         return places[:0]
-    with open_views(other) as connection:
-        query = "SELECT min(place) AS first FROM placed_pairs GROUP BY image_id ORDER BY first"
-        firsts = np.asarray(connection.execute(query).fetchnumpy()["first"])
+    firsts = first_places(other, "images")
     theirs = np.concatenate(list(_image_vectors(other, firsts)))
     found = [scan(theirs, widened(vectors), 1) for vectors in _image_vectors(dataset, places)]
     cosines, nearest = (np.concatenate(part)[:, 0] for part in zip(*found, strict=True))
