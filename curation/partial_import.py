@@ -5,35 +5,42 @@ ten seconds, for a tokenizer and three writers that need none of it. The copies 
 program that imports those packages itself is not affected.
 """
 
-import importlib
+import builtins
 import importlib.util
 import sys
-import threading
 from functools import cache
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
-_importing = threading.Lock()
 
-
-def import_alone(package: str, module: str) -> Any:
+def import_alone(package: str, module: str, **stand_ins: object) -> Any:
+    """A private copy of a module. It alone gets `stand_ins` when it imports packages of those names."""
     spec = importlib.util.find_spec(package)
     if spec is None or spec.submodule_search_locations is None:
         raise ModuleNotFoundError(package)
     shell = ModuleType(f"_pairsift_{package}")
     shell.__path__ = list(spec.submodule_search_locations)
     sys.modules.setdefault(shell.__name__, shell)
-    return importlib.import_module(f"{shell.__name__}.{module}")
+
+    def importing(name: str, *arguments: Any, **options: Any) -> object:
+        return stand_ins[name] if name in stand_ins else builtins.__import__(name, *arguments, **options)
+
+    spec = importlib.util.find_spec(f"{shell.__name__}.{module}")
+    if spec is None or spec.loader is None:
+        raise ModuleNotFoundError(f"{package}.{module}")
+    copy = importlib.util.module_from_spec(spec)
+    vars(copy)["__builtins__"] = vars(builtins) | {"__import__": importing}
+    spec.loader.exec_module(copy)
+    return copy
 
 
 @cache
 def img2dataset_writers() -> Any:
     """They import webdataset, and so PyTorch, for its TarWriter alone. They get just that module."""
-    with _importing:
-        if "webdataset" in sys.modules:
-            return import_alone("img2dataset", "writer")
-        sys.modules["webdataset"] = import_alone("webdataset", "writer")
-        try:
-            return import_alone("img2dataset", "writer")
-        finally:
-            del sys.modules["webdataset"]
+    return import_alone("img2dataset", "writer", webdataset=import_alone("webdataset", "writer"))
+
+
+@cache
+def open_clip_tokenizers() -> Any:
+    """Without PyTorch, which cleaning and `encode` do not use and decoder processes should not load."""
+    return import_alone("open_clip", "tokenizer", torch=SimpleNamespace(Tensor=object, LongTensor=object))
