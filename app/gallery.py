@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pairsift.curation.encoders.bulk import decoded, embed_captions
 from pairsift.curation.encoders.encoder import Encoder, Vectors, encoder_of
 from pairsift.curation.files import PathLike, location
+from pairsift.curation.images.decoders import prepared
 from pairsift.curation.index.lookup import PairLookup
 from pairsift.curation.index.searching import Hit
 from pairsift.curation.ranking.ranker import Ranker
 from pairsift.curation.ranking.reranker import Item
+from pairsift.curation.shards.embedding import embed_captions
 from pairsift.curation.sources.discovery import reading
 from pairsift.curation.store.dataset import Dataset
 from pairsift.schemas.errors import PairsiftError
@@ -93,7 +94,7 @@ class Gallery:
         labels = (os.fspath(query) if isinstance(query, os.PathLike) else "The image" for query in queries)
         return self.encoder.embed_images(
             [
-                decoded(_image_bytes(query), self.encoder.prepare, label)
+                prepared(_image_bytes(query), self.encoder.preprocessor.resize, label)
                 for query, label in zip(queries, labels, strict=True)
             ]
         )

@@ -12,8 +12,7 @@ from PIL import Image
 from benchmarks import web
 from benchmarks.corpus import make_pairs
 from benchmarks.harness import CORES, PAIRSIFT, arguments, fresh, peer, peer_inference, report, timed
-from pairsift.curation.encoders.encoder import use_one_core
-from pairsift.curation.encoders.transformer import Linear, cpu_runs_bf16
+from pairsift.curation.encoders.layers import Linear, cpu_runs_bf16
 from pairsift.schemas.options import DEFAULT_MODEL, DEFAULT_THRESHOLD
 
 
@@ -44,7 +43,7 @@ def chain(options, listed, env, tuned):
 
 
 def on_each_core(function, items):
-    with ThreadPoolExecutor(CORES, initializer=use_one_core) as pool:
+    with ThreadPoolExecutor(CORES, initializer=lambda: (torch.get_num_threads(), torch.set_num_threads(1))) as pool:
         return list(pool.map(torch.inference_mode()(function), items))
 
 

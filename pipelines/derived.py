@@ -18,8 +18,8 @@ from pairsift.curation.subsets.choosing import check_rules, write_verdicts
 from pairsift.pipelines.each import run_each, run_shard_work
 from pairsift.pipelines.progress import Progress, committing
 from pairsift.pipelines.removal import sweep
-from pairsift.runners.overlap import this_worker
 from pairsift.runners.placement import place
+from pairsift.runners.workers import Worker
 from pairsift.schemas.dataset_options import EmbedOptions, SelectOptions
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import Manifest, Step
@@ -61,16 +61,19 @@ def embed(parent: Dataset, output: Path, options: EmbedOptions, progress: Progre
     def run(folder: OutputFolder, tasks: list[DeriveTask]) -> None:
         placement = place(options, len(tasks), cores_for_model(checkpoint, options, options))
         with committing(folder, "Embedding", parent.counts.total(), len(tasks), progress):
-            run_each(partial(_embed, checkpoint, options), tasks, placement)
+            # One shard is read or written while another is embedded.
+            run_each(partial(_embed, checkpoint, options), tasks, placement, overlap=2)
 
     return _derive(parent, output, wanted, run, options, progress)
 
 
-def _embed(checkpoint: Checkpoint, options: EmbedOptions, task: DeriveTask) -> None:
+def _embed(checkpoint: Checkpoint, options: EmbedOptions, task: DeriveTask, worker: Worker) -> None:
     from pairsift.curation.encoders.encoder import worker_encoder
+    from pairsift.curation.shards.embedding import Embedder
 
-    cores, number = this_worker()
-    embed_shard(task, worker_encoder(checkpoint, options, number), cores)
+    embed_shard(
+        task, worker.resource(lambda: Embedder(worker_encoder(checkpoint, options, worker.number), worker.cores))
+    )
 
 
 def _manifest(parent: Dataset, command: Literal["select", "embed"], rules: dict[str, Any]) -> Manifest:

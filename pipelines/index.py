@@ -97,8 +97,8 @@ def _queries(
     if not supplied:
         found = queries.own_queries(dataset, OTHER[modality], modality, queries.MOST)
     if found is None or (modality == "images" and len(found.vectors) < queries.FEWEST):
-        from pairsift.curation.encoders.bulk import embed_captions
         from pairsift.curation.encoders.encoder import encoder_of
+        from pairsift.curation.shards.embedding import embed_captions
 
         texts, origin = supplied or queries.built_in_texts(), "supplied queries" if supplied else "built-in queries"
         found = queries.Queries(embed_captions(encoder_of(dataset, options), texts), [None] * len(texts))
@@ -106,6 +106,6 @@ def _queries(
 
 
 def _encode(options: IndexOptions, tasks: list[EncodeTask]) -> None:
-    from pairsift.pipelines.each import run_each  # Beam takes seconds to import
+    from pairsift.pipelines.each import alone, run_each  # Beam takes seconds to import
 
-    run_each(encode_range, tasks, place(options, len(tasks), _CORES_PER_WORKER))
+    run_each(partial(alone, encode_range), tasks, place(options, len(tasks), _CORES_PER_WORKER))

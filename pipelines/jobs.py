@@ -74,7 +74,8 @@ def cores_for_model(checkpoint: Checkpoint, options: ModelOptions, running: RunO
     """Cores for each worker, so that each GPU has one. Where the work is here, this also shows that the model loads."""
     if running.scheduler or running.runner not in (None, "local", "dask"):
         return _CORES_FOR_A_CPU_MODEL
-    from pairsift.curation.encoders.encoder import gpu_count, load_encoder
+    from pairsift.curation.encoders.devices import gpu_count
+    from pairsift.curation.encoders.encoder import load_encoder
 
     gpus = gpu_count(options.device)
     if gpus <= 1 and running.runner != "dask" and (running.workers or 1) == 1:

@@ -22,17 +22,6 @@ class Placement:
     # For each address of the user's cluster, the worker's number on its machine.
     numbers: dict[str, int] = field(default_factory=dict)
 
-    def find_worker(self) -> tuple[int, int]:
-        """Called in a runner's own thread: that worker's cores, and its number on its machine."""
-        if self.runner != "dask":
-            return self.cores or cpu_count(), 0
-        from distributed import get_worker
-
-        worker = get_worker()
-        if self.cores:
-            return self.cores, int(worker.name)
-        return min(worker.state.nthreads, cpu_count()), self.numbers.get(worker.address, 0)
-
 
 def place(options: RunOptions, tasks: int, cores_per_worker: int) -> Placement:
     """Use every core. One process can keep `cores_per_worker` busy before Python's lock holds it back."""

@@ -2,19 +2,23 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from cachetools import LRUCache, cached
 from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor
 
 from pairsift.curation.encoders.checkpoints import Checkpoint, find_checkpoint
-from pairsift.curation.encoders.fast import FastModel, is_standard
-from pairsift.curation.encoders.transformer import cpu_runs_bf16
+from pairsift.curation.encoders.clip import Clip, is_standard_clip
+from pairsift.curation.encoders.devices import Device, Gpu, gpu_count, open_device
+from pairsift.curation.encoders.layers import cpu_runs_bf16
+from pairsift.curation.encoders.preprocessing import Captions, Preprocessor, Tokens
+from pairsift.curation.encoders.siglip import Siglip, is_standard_siglip
+from pairsift.curation.images.decoding import Pixels
+from pairsift.curation.images.resizing import Resize
 from pairsift.curation.store.dataset import Dataset
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.gallery_options import QueryModelOptions
@@ -23,77 +27,90 @@ from pairsift.schemas.options import ModelOptions
 Vectors = NDArray[np.float32]
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_CHARACTERS_PER_TOKEN = 40
-_CACHED_WORDS = 100_000
+_GPU_BATCH = 256
+# A core's batch is as large as keeps its matrix products efficient, and no larger.
+_CPU_BATCH_TOKENS, _CPU_BATCH, _CPU_TEXT_BATCH = 1600, 32, 64
 
 
 class Model(Protocol):
-    tokenizer: Any
+    resize: Resize
+    tokenize: Captions
+    image_tokens: int
 
-    def prepare(self, image: Image.Image) -> Tensor: ...
-    def encode_images(self, prepared: Sequence[Tensor], exact: bool) -> Tensor: ...
-    def encode_texts(self, ids: Tensor, exact: bool) -> Tensor: ...
+    def encode_images(self, images: Sequence[Pixels], exact: bool) -> Tensor: ...
+    def encode_texts(self, texts: Sequence[Tokens], exact: bool) -> Tensor: ...
 
 
 class Encoder:
     """Safe to call from many threads. `exact=True` computes in float32 whatever the precision."""
 
     def __init__(self, checkpoint: Checkpoint, device: str = "auto", precision: str = "auto") -> None:
-        self.device = choose_device(device)
-        on_gpu = self.device.type == "cuda"
+        self._device = open_device(device)
+        self.on_gpu = isinstance(self._device, Gpu)
         if precision == "auto":
-            precision = "fp16" if on_gpu else "bf16" if cpu_runs_bf16() else "fp32"
-        self.precision = precision
-        if on_gpu:  # cuDNN's attention makes a plan for each shape, and captions come in many
-            torch.backends.cuda.enable_cudnn_sdp(False)
-        self.batch_size = 64 if on_gpu else 16
-        self._tokenizing = threading.Lock()
-        # One batch at a time on a GPU bounds its memory. On a CPU each thread is a core.
-        self._computing: AbstractContextManager[object] = threading.Lock() if on_gpu else nullcontext()
-        self._model = _load_model(checkpoint, self.device, _DTYPES[precision])
-        self._initial_word_cache = dict(getattr(self._model.tokenizer, "cache", {}))
+            precision = "fp16" if self.on_gpu else "bf16" if cpu_runs_bf16() else "fp32"
+        self.is_exact = precision == "fp32"
+        self._model = model = _load_model(checkpoint, self._device, _DTYPES[precision])
+        self.preprocessor = Preprocessor(model.resize, model.tokenize, self.is_exact)
+        on_a_core = max(1, min(_CPU_BATCH, _CPU_BATCH_TOKENS // model.image_tokens))
+        self.image_batch, self.text_batch = (_GPU_BATCH, _GPU_BATCH) if self.on_gpu else (on_a_core, _CPU_TEXT_BATCH)
+        # For each kind of work, a smaller batch that running out of device memory has forced.
+        self._shrunk: dict[tuple[str, bool], int] = {}
 
-    def prepare(self, image: Image.Image) -> Tensor:
-        """An RGB image as the model's own transform resizes it."""
-        return self._model.prepare(image)
+    def embed_images(self, images: Sequence[Pixels], exact: bool = False) -> Vectors:
+        """Images that `preprocessor` has resized."""
+        return self._embed(self._model.encode_images, images, self.image_batch, exact)
 
-    def embed_images(self, prepared: Sequence[Tensor], exact: bool = False) -> Vectors:
-        return self._embed(self._model.encode_images, prepared, exact)
+    def embed_tokens(self, texts: Sequence[Tokens], exact: bool = False) -> Vectors:
+        return self._embed(self._model.encode_texts, texts, self.text_batch, exact)
 
     def embed_texts(self, texts: Sequence[str], exact: bool = False) -> Vectors:
-        return self._embed(self._model.encode_texts, self._tokenize(texts), exact)
+        return self.embed_tokens(list(map(self.preprocessor.tokenize, texts)), exact)
 
-    def patches(self, prepared: Sequence[Tensor]) -> list[Tensor]:
-        with self._computing:
-            return self._standard_model().patches(prepared)
+    def patches(self, images: Sequence[Pixels]) -> list[Tensor]:
+        """Each image's patches, projected as its embedding is."""
+        states = self._in_batches(self._clip().patches, images, self.image_batch, ("patches", False))
+        return [own[1:] for own in states.chunk(len(images))]
 
-    def words(self, texts: Sequence[str]) -> list[Tensor]:
-        with self._computing:
-            return self._standard_model().words(self._tokenize(texts))
+    def words(self, texts: Sequence[Tokens]) -> list[Tensor]:
+        """Each text's tokens but the first, projected as its embedding is."""
+        states = self._in_batches(self._clip().words, texts, self.text_batch, ("words", False))
+        return [own[1:] for own in torch.split(states, [len(text) for text in texts])]
 
-    def _standard_model(self) -> FastModel:
-        if not isinstance(self._model, FastModel):
+    def _clip(self) -> Clip:
+        if not isinstance(self._model, Clip):
             raise PairsiftError("--pooling needs a model with CLIP's standard towers. Leave it out to fit heads.")
         return self._model
 
-    def _embed(self, encode: Callable[[Any, bool], Tensor], inputs: Any, exact: bool) -> Vectors:
-        with self._computing, torch.inference_mode():
-            parts = [
-                encode(inputs[start : start + self.batch_size], exact and self.precision != "fp32")
-                for start in range(0, len(inputs), self.batch_size)
-            ]
-            return torch.nn.functional.normalize(torch.cat(parts).float(), dim=-1).cpu().numpy()
+    def _embed(self, encode: Callable[[Any, bool], Tensor], inputs: Sequence[Any], size: int, exact: bool) -> Vectors:
+        exact = exact and not self.is_exact
 
-    def _tokenize(self, texts: Sequence[str]) -> Tensor:
-        tokenizer = self._model.tokenizer
-        # Byte-pair encoding is quadratic in a word's length, and the model reads only the first tokens.
-        limit = _CHARACTERS_PER_TOKEN * tokenizer.context_length
-        texts = [text if len(text) <= limit else " ".join(text.split())[:limit] for text in texts]
-        with self._tokenizing:
-            if len(getattr(tokenizer, "cache", ())) > _CACHED_WORDS:  # open_clip never empties it
-                tokenizer.cache = dict(self._initial_word_cache)
-            ids: Tensor = tokenizer(texts)
-        return ids
+        def unit_vectors(batch: Sequence[Any]) -> Tensor:
+            return torch.nn.functional.normalize(encode(batch, exact).float(), dim=-1)
+
+        vectors = self._in_batches(unit_vectors, inputs, size, (encode.__name__, exact)).numpy()
+        if not np.isfinite(vectors).all():  # fp16 overflows in some models
+            if exact or self.is_exact:
+                raise PairsiftError("The model gives embeddings that are not numbers. Check its weights.")
+            return self._embed(encode, inputs, size, exact=True)
+        return vectors
+
+    def _in_batches(
+        self, compute: Callable[[Sequence[Any]], Tensor], inputs: Sequence[Any], size: int, kind: tuple[str, bool]
+    ) -> Tensor:
+        parts, start = [], 0
+        while start < len(inputs):
+            batch = inputs[start : start + self._shrunk.get(kind, size)]
+            try:
+                parts.append(self._device.run(partial(compute, batch)))
+                start += len(batch)
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise PairsiftError(
+                        "The GPU has too little free memory for this model. Free some, or use --device cpu."
+                    ) from None
+                self._shrunk[kind] = min(len(batch) // 2, self._shrunk.get(kind, size))
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 @cached(
@@ -121,24 +138,13 @@ def worker_encoder(checkpoint: Checkpoint, options: ModelOptions, number: int) -
     return load_encoder(checkpoint, f"cuda:{number % gpus}" if gpus > 1 else options.device, options.precision)
 
 
-def gpu_count(device: str) -> int:
-    return torch.cuda.device_count() if device in ("auto", "cuda") else int(device != "cpu")
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise PairsiftError(f"PyTorch finds no device {name}. Use --device cpu.")
-    return device
-
-
-def _load_model(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> Model:
+def _load_model(checkpoint: Checkpoint, device: Device, dtype: torch.dtype) -> Model:
     name = checkpoint.record.name
     try:
-        if is_standard(checkpoint):
-            return FastModel(checkpoint, device, dtype)
+        if is_standard_clip(checkpoint):
+            return Clip(checkpoint, device, dtype)
+        if is_standard_siglip(checkpoint):
+            return Siglip(checkpoint, device, dtype)
         from pairsift.curation.encoders.plain import PlainModel
 
         return PlainModel(checkpoint, device, dtype)
@@ -151,9 +157,3 @@ def _load_model(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype
         raise PairsiftError(
             f"The model {name} does not load ({first_line(error)}). Check its files, or choose another --model."
         ) from error
-
-
-def use_one_core() -> None:
-    """For a thread that is one of a pool with a thread for each core."""
-    torch.get_num_threads()  # a thread's first call into PyTorch resets its count
-    torch.set_num_threads(1)

@@ -1,150 +1,132 @@
-"""The transformer of standard CLIP towers, for inference only.
+"""The transformer of CLIP's and SigLIP's towers, for inference only.
 
-It computes what open_clip computes, less the work whose result nobody reads: sequences are packed with
-no padding, and the last block carries only the pooled token past its keys and values. Matrix products
-run in `dtype`; the residual stream and the norms stay in float32, which halves the error.
+It computes what open_clip computes, less the work whose result nobody reads: sequences are packed with no
+padding, and the last block carries only the pooled token past its keys and values.
 """
 
-import os
-from collections.abc import Callable, Mapping
-from functools import cache
+from dataclasses import dataclass
+from typing import Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-Weights = Mapping[str, Tensor]
-QUICK_GELU_SCALE = 1.702
-# oneDNN and PyTorch each keep a kernel for every shape, and each batch of captions has another: 0.4 GB a thread.
-for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-    os.environ.setdefault(_cache, "64")
+from pairsift.curation.encoders.devices import Device
+from pairsift.curation.encoders.layers import Linear, Weights, layer_norm, linear
+
+_QUICK_GELU_SCALE = 1.702
 
 
-class Linear:
-    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, fused: str = "none") -> None:
-        self.dtype, self._fused = dtype, fused
-        self.weight = weight.to(dtype)
-        self.bias = None if bias is None else bias.to(dtype)
-        self.packed = _is_worth_packing(self.weight)
-        if self.packed:
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.contiguous(), 1024)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        x = x.to(self.dtype)
-        # MKL, which PyTorch would call for float32, leaves AVX-512 unused on AMD processors.
-        if self.packed or (x.is_cpu and self.dtype == torch.float32 and cpu_runs_bf16()):
-            fused = self._fused if self.packed else "none"
-            result: Tensor = torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, fused, [], "")
-            return result
-        return functional.linear(x, self.weight, self.bias)
+@dataclass(frozen=True)
+class Architecture:
+    layers: int
+    heads: int
+    activation: Literal["quick_gelu", "gelu", "gelu_tanh"]
+    causal: bool
+    # Which token of a sequence is the tower's output. None for all of them.
+    pooled: Literal["first", "last"] | None
+    eps: float = 1e-5
 
 
-class QuickGeluLinear(Linear):
-    """A linear layer and then x * sigmoid(a * x), left a times too large: that is silu(a * x), which oneDNN fuses."""
-
-    def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> None:
-        scale = QUICK_GELU_SCALE if _is_worth_packing(weight.to(dtype)) else None
-        super().__init__(weight * scale if scale else weight, bias * scale if scale else bias, dtype, "swish")
-
-    def __call__(self, x: Tensor) -> Tensor:
-        hidden = super().__call__(x)
-        return hidden if self.packed else functional.silu(hidden.mul_(QUICK_GELU_SCALE), inplace=True)
-
-
-def _is_worth_packing(weight: Tensor) -> bool:
-    """bf16 runs in oneDNN, which would otherwise reorder the weights on every call."""
-    return weight.is_cpu and weight.dtype == torch.bfloat16 and cpu_runs_bf16()
-
-
-@cache
-def cpu_runs_bf16() -> bool:
-    """Whether the processor has bf16 instructions. Emulated bf16 is slower than float32."""
-    return torch._C._has_mkldnn and torch.cpu._is_avx512_bf16_supported()
-
-
-def layer_norm(weights: Weights, name: str) -> Callable[[Tensor], Tensor]:
-    weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
-    return lambda x: functional.layer_norm(x, weight.shape, weight, bias)
+def stream_type(dtype: torch.dtype) -> torch.dtype:
+    """Of the residual stream and the norms. bf16 there would double the error, and fp16 has bits to spare."""
+    return dtype if dtype == torch.float16 else torch.float32
 
 
 class Sequences:
-    """Where each sequence lies among packed tokens, and which of its tokens is pooled."""
+    """Where each sequence lies among packed tokens. It is worked out on the host, so nothing waits for a GPU."""
 
-    def __init__(self, lengths: Tensor, causal: bool, device: torch.device) -> None:
-        starts = lengths.cumsum(0) - lengths
-        steps = torch.arange(int(lengths.max()))
+    def __init__(self, lengths: NDArray[np.int64], device: Device) -> None:
+        self.count, self.lengths = len(lengths), lengths
+        steps = np.arange(lengths.max())
         present = steps < lengths[:, None]
-        self.count, self.causal = len(lengths), causal
-        self.ragged = not bool(present.all())
-        self.pooled = (starts + lengths - 1 if causal else starts).to(device)
-        self.present = present.to(device)
-        self._to_padded = (starts[:, None] + steps * present).flatten().to(device)
-        self._to_packed = present.flatten().nonzero().flatten().to(device)
+        self.visible: Tensor | None = None
+        if not present.all():
+            starts = lengths.cumsum() - lengths
+            self.visible = device.upload(present)[:, None, None, :]
+            self._ends = {"first": device.upload(starts), "last": device.upload(starts + lengths - 1)}
+            self._to_padded = device.upload((starts[:, None] + steps * present).ravel())
+            self._to_packed = device.upload(np.flatnonzero(present))
 
     def pad(self, packed: Tensor) -> Tensor:
-        return packed.index_select(0, self._to_padded) if self.ragged else packed
+        return packed if self.visible is None else packed.index_select(0, self._to_padded)
 
     def pack(self, padded: Tensor) -> Tensor:
-        return padded.index_select(0, self._to_packed) if self.ragged else padded
+        return padded if self.visible is None else padded.index_select(0, self._to_packed)
+
+    def pick(self, packed: Tensor, end: Literal["first", "last"]) -> Tensor:
+        if self.visible is None:
+            return packed.view(self.count, -1, packed.shape[1])[:, 0 if end == "first" else -1].contiguous()
+        return packed.index_select(0, self._ends[end])
+
+
+def by_head(padded: Tensor, count: int, width: int, heads: int) -> tuple[Tensor, ...]:
+    """Projected tokens as the queries, keys or values that lie side by side in them."""
+    return padded.view(count, -1, padded.shape[1] // width, heads, width // heads).permute(2, 0, 3, 1, 4).unbind()
 
 
 class Block:
-    def __init__(
-        self, weights: Weights, name: str, heads: int, quick_gelu: bool, last: bool, dtype: torch.dtype
-    ) -> None:
-        def linear(part: str, bias_scale: float = 1) -> Linear:
-            return Linear(weights[f"{name}.{part}.weight"], weights[f"{name}.{part}.bias"] * bias_scale, dtype)
-
-        self.heads, self.quick_gelu, self.last = heads, quick_gelu, last
-        self.norm_1, self.norm_2 = layer_norm(weights, f"{name}.ln_1"), layer_norm(weights, f"{name}.ln_2")
+    def __init__(self, weights: Weights, name: str, shape: Architecture, last: bool, dtype: torch.dtype) -> None:
+        self._heads, self._causal, self._pooled = shape.heads, shape.causal, shape.pooled if last else None
+        self._norm_1, self._norm_2 = (
+            layer_norm(weights, f"{name}.ln_{number}", stream_type(dtype), shape.eps) for number in (1, 2)
+        )
         weight, bias = weights[f"{name}.attn.in_proj_weight"], weights[f"{name}.attn.in_proj_bias"]
-        self.width = width = weight.shape[1]
-        if last:
-            self.query = Linear(weight[:width], bias[:width], dtype)
+        self._width = width = weight.shape[1]
+        if self._pooled:
+            self._query = Linear(weight[:width], bias[:width], dtype)
             weight, bias = weight[width:], bias[width:]
-        self.project_in = Linear(weight, bias, dtype)
-        self.project_out = linear("attn.out_proj")
-        expanding = QuickGeluLinear if quick_gelu else Linear
-        self.expand = expanding(weights[f"{name}.mlp.c_fc.weight"], weights[f"{name}.mlp.c_fc.bias"], dtype)
-        self.contract = linear("mlp.c_proj", QUICK_GELU_SCALE if quick_gelu else 1)  # scaled back with its result
+        self._project_in = Linear(weight, bias, dtype)
+        self._project_out = linear(weights, f"{name}.attn.out_proj", dtype)
+        expand, contract = f"{name}.mlp.c_fc", f"{name}.mlp.c_proj"
+        self._prescale = self._rescale = 1.0
+        if shape.activation != "quick_gelu":
+            self._expand = linear(weights, expand, dtype, shape.activation)
+            self._contract = linear(weights, contract, dtype)
+            return
+        # x * sigmoid(a * x) is silu(a * x) / a, and silu is one pass or is fused. The result is scaled back.
+        scale, self._rescale = _QUICK_GELU_SCALE, 1 / _QUICK_GELU_SCALE
+        weight = weights[f"{expand}.weight"]
+        if dtype == torch.float32:  # scaling the input instead leaves these weights mapped from their file
+            self._prescale = scale
+        else:
+            weight = weight * scale
+        self._expand = Linear(weight, weights[f"{expand}.bias"] * scale, dtype, "silu")
+        self._contract = Linear(weights[f"{contract}.weight"], weights[f"{contract}.bias"] * scale, dtype)
 
     def __call__(self, x: Tensor, sequences: Sequences) -> Tensor:
-        normed = self.norm_1(x)
-        parts = self._by_head(sequences.pad(self.project_in(normed)), sequences.count)
-        if self.last:
-            x = x[sequences.pooled]
-            (query,) = self._by_head(self.query(normed[sequences.pooled]), sequences.count)
-            visible = sequences.present[:, None, None, :] if sequences.ragged else None
-            attended = functional.scaled_dot_product_attention(query, parts[0], parts[1], visible).flatten(1)
+        normed, shape = self._norm_1(x), (sequences.count, self._width, self._heads)
+        parts = by_head(sequences.pad(self._project_in(normed)), *shape)
+        if self._pooled:
+            x = sequences.pick(x, self._pooled)
+            (query,) = by_head(self._query(sequences.pick(normed, self._pooled)), *shape)
+            attended = functional.scaled_dot_product_attention(query, parts[0], parts[1], sequences.visible).flatten(1)
         else:
-            attended = functional.scaled_dot_product_attention(parts[0], parts[1], parts[2], is_causal=sequences.causal)
-            attended = sequences.pack(attended.transpose(1, 2).reshape(-1, self.width))
-        x += self.project_out(attended)
-        hidden = self.expand(self.norm_2(x))
-        if self.quick_gelu:
-            return x.add_(self.contract(hidden), alpha=1 / QUICK_GELU_SCALE)
-        return x.add_(self.contract(functional.gelu(hidden)))
-
-    def _by_head(self, padded: Tensor, count: int) -> tuple[Tensor, ...]:
-        parts = padded.shape[1] // self.width
-        return padded.view(count, -1, parts, self.heads, self.width // self.heads).permute(2, 0, 3, 1, 4).unbind()
+            attended = functional.scaled_dot_product_attention(parts[0], parts[1], parts[2], is_causal=self._causal)
+            attended = sequences.pack(attended.transpose(1, 2).reshape(-1, self._width))
+        x += self._project_out(attended)
+        normed = self._norm_2(x)
+        if self._prescale != 1:
+            normed *= self._prescale
+        return x.add_(self._contract(self._expand(normed)), alpha=self._rescale)
 
 
 class Transformer:
-    def __init__(
-        self, weights: Weights, name: str, layers: int, heads: int, quick_gelu: bool, dtype: torch.dtype
-    ) -> None:
-        self.blocks = [
-            Block(weights, f"{name}.resblocks.{layer}", heads, quick_gelu, layer == layers - 1, dtype)
-            for layer in range(layers)
+    def __init__(self, weights: Weights, name: str, shape: Architecture, dtype: torch.dtype) -> None:
+        self._stream_type = stream_type(dtype)
+        self._blocks = [
+            Block(weights, f"{name}.{layer}", shape, layer == shape.layers - 1, dtype) for layer in range(shape.layers)
         ]
 
     def penultimate(self, tokens: Tensor, sequences: Sequences) -> Tensor:
         """Every token's state before the last block, which was trained for the pooled token alone."""
-        for block in self.blocks[:-1]:
+        tokens = tokens.to(self._stream_type)
+        for block in self._blocks[:-1]:
             tokens = block(tokens, sequences)
         return tokens
 
-    def pooled(self, tokens: Tensor, sequences: Sequences) -> Tensor:
-        """The final state of each sequence's pooled token. Overwrites `tokens`."""
-        return self.blocks[-1](self.penultimate(tokens, sequences), sequences)
+    def __call__(self, tokens: Tensor, sequences: Sequences) -> Tensor:
+        """The final state of each pooled token. May overwrite `tokens`."""
+        return self._blocks[-1](self.penultimate(tokens, sequences), sequences)

@@ -121,8 +121,8 @@ class Evaluation:
         return prompt.replace("{}", caption) if "{}" in prompt else f"{prompt.rstrip()} {caption}"
 
     def _embed(self, captions: list[str]) -> Floats:
-        from pairsift.curation.encoders.bulk import embed_captions
         from pairsift.curation.encoders.encoder import encoder_of
+        from pairsift.curation.shards.embedding import embed_captions
 
         return embed_captions(encoder_of(self._dataset, self._options), captions)
 

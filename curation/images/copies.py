@@ -1,7 +1,7 @@
 """The copy of an image that is stored.
 
 The resize modes are img2dataset's, and tests hold them to its `Resizer` byte for byte. That class is not
-called, as it decodes the file again and redirects the process's output, which threads cannot share.
+called, as it decodes the file again, and redirects the process's output.
 """
 
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from pairsift.curation.images.decoding import Picture
+from pairsift.curation.images.decoding import Picture, Pixels
 from pairsift.curation.images.faces import Box, blur_boxes
 from pairsift.schemas.errors import first_line
 from pairsift.schemas.options import ImageOptions
@@ -38,7 +38,6 @@ class Copy(NamedTuple):
 class Copier:
     def __init__(self, options: ImageOptions) -> None:
         self._options = options
-        cv2.setNumThreads(1)  # each of our threads already has a core
 
     def scale(self, picture: Picture) -> float:
         """The share of the picture's size that its copy will have."""
@@ -51,16 +50,18 @@ class Copier:
         options = self._options
         return options.resize_mode != "no" and (self.scale(picture) < 1 or not options.resize_only_if_bigger)
 
-    def copy(self, picture: Picture, pixels: Image.Image, boxes: tuple[Box, ...]) -> Copy:
+    def copy(self, picture: Picture, pixels: Pixels, boxes: tuple[Box, ...]) -> Copy:
         """`pixels` may have been decoded at a reduced scale."""
         if boxes:
-            pixels = blur_boxes(pixels, boxes, picture.turn)
-        array = np.frombuffer(pixels.tobytes("raw", "BGR"), np.uint8).reshape(pixels.height, pixels.width, 3)
+            pixels = np.asarray(blur_boxes(Image.fromarray(pixels), boxes, picture.turn))
         kind = self._options.encode_format
         try:
-            array = self._resized(array, picture) if self.changes_size(picture) else array
+            array = self._resized(pixels, picture) if self.changes_size(picture) else pixels
+            array = cv2.cvtColor(array, cv2.COLOR_RGB2BGR)
             fits, data = cv2.imencode(f".{kind}", array, [_QUALITY[kind], self._options.encode_quality])
         except cv2.error as error:
+            if error.code == cv2.Error.StsNoMem:
+                raise MemoryError from error
             raise Rejected(Reason.TOO_MANY_PIXELS, first_line(error)) from None
         if not fits:
             raise Rejected(Reason.TOO_MANY_PIXELS, f"too large to store as {kind}")

@@ -1,21 +1,24 @@
 """Bytes to pixels as a browser shows them, with the size checked from the header first."""
 
 import io
-import threading
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from pairsift.schemas.errors import first_line
 from pairsift.schemas.reasons import Reason, Rejected
 
+# Height, width, and red, green and blue.
+Pixels = NDArray[np.uint8]
+
 # Pillow knows many more, and hands some to other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP", "TIFF")
 MAX_ASPECT = 100
-_LARGE_PIXELS = 16_000_000
-_one_large_image = threading.RLock()
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -45,25 +48,38 @@ class Picture:
         self.upright_size = (0, 0)
         self.turn: Image.Transpose | None = None
 
-    @contextmanager
-    def pixels(self, scale: float = 1.0) -> Iterator[Image.Image]:
+    def pixels(self, scale: float = 1.0) -> Pixels:
         """Upright RGB. With `scale`, a JPEG may be decoded smaller, but not below that share of its size."""
-        with _one_large_image if self.pixel_count > _LARGE_PIXELS else nullcontext():
-            with self._opened() as image:
-                width, height = image.size
-                if scale <= 0.5:
-                    image.draft(None, (int(width * scale) + 1, int(height * scale) + 1))
-                image.decodermaxblock = len(self.data)  # type: ignore[attr-defined]  # one pass, without the GIL
+        with self._opened() as image:
+            width, height = image.size
+            if scale <= 0.5:
+                image.draft(None, (int(width * scale) + 1, int(height * scale) + 1))
+            shown = self._as_sound_jpeg(image)
+            if shown is None:
+                image.decodermaxblock = len(self.data)  # type: ignore[attr-defined]  # in one pass
                 image.load()
                 self.turn = _turn(image)
-                shown = _on_white(image)
-            if self.turn is not None:
-                shown = shown.transpose(self.turn)
-            sides = (self.longer_side, self.shorter_side)
-            self.upright_size = sides if shown.width >= shown.height else sides[::-1]
-            if shown.width == shown.height and self.turn not in _SWAPS_SIDES:
-                self.upright_size = (width, height)  # reduced decoding can round a near-square to a square
-            yield shown
+                flat = _on_white(image)
+                shown = np.asarray(flat if self.turn is None else flat.transpose(self.turn))
+        sides = (self.longer_side, self.shorter_side)
+        self.upright_size = sides if shown.shape[1] >= shown.shape[0] else sides[::-1]
+        if shown.shape[1] == shown.shape[0] and self.turn not in _SWAPS_SIDES:
+            self.upright_size = (width, height)  # reduced decoding can round a near-square to a square
+        return shown
+
+    def _as_sound_jpeg(self, image: Image.Image) -> Pixels | None:
+        """Pillow's pixels, a quarter sooner, for an upright JPEG of which libjpeg has no complaint."""
+        if image.format not in ("JPEG", "MPO") or image.mode not in ("RGB", "L") or _turn(image) is not None:
+            return None
+        is_reduced = max(image.size) < self.longer_side
+        if is_reduced and min(image.size) < 8:  # the size no longer says which scale Pillow chose
+            return None
+        smallest = {"min_width": image.width, "min_height": image.height} if is_reduced else {}
+        try:
+            pixels: Pixels = simplejpeg.decode_jpeg(self.data, strict=True, **smallest)
+        except ValueError:
+            return None
+        return pixels if pixels.shape[1::-1] == image.size else None
 
     @contextmanager
     def _opened(self) -> Iterator[Image.Image]:
@@ -73,6 +89,8 @@ class Picture:
             raise Rejected(Reason.TOO_MANY_PIXELS, first_line(error)) from None
         except UnidentifiedImageError:
             raise Rejected(Reason.NOT_AN_IMAGE, f"no known format; starts with {self.data[:16]!r}") from None
+        except MemoryError:  # our trouble, not the file's
+            raise
         except Exception as error:  # damaged files raise nearly any type inside Pillow
             raise Rejected(Reason.NOT_AN_IMAGE, first_line(error)) from None
 
@@ -108,7 +126,8 @@ def _is_plain_jpeg(image: Image.Image) -> bool:
     return image.format == "JPEG" and image.mode == "RGB" and segments <= {"APP0", "APP2", "APP14"}
 
 
-def is_flat(image: Image.Image) -> bool:
+def is_flat(pixels: Pixels) -> bool:
     """Whether two exact colours cover most of the picture, as on a card that says "image unavailable"."""
-    colours = image.resize((16, 16), Image.Resampling.NEAREST).getcolors(16 * 16) or []
-    return sum(sorted(count for count, _ in colours)[-2:]) >= 0.6 * 16 * 16
+    rows, columns = (np.arange(1, 32, 2) * side // 32 for side in pixels.shape[:2])
+    colours = Counter((pixels[rows[:, None], columns] @ np.array([1 << 16, 1 << 8, 1])).ravel().tolist())
+    return sum(sorted(colours.values())[-2:]) >= 0.6 * 16 * 16

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
-from pairsift.curation.encoders.bulk import decoded, in_batches
 from pairsift.curation.encoders.encoder import Vectors, encoder_of
 from pairsift.curation.ranking.reranker import ADAPTER_RECORD, Item, Remembered
+from pairsift.curation.shards.embedding import Embedder
 from pairsift.curation.store.dataset import Dataset
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.evaluation import AdapterRecord, Pooling
@@ -22,7 +22,7 @@ from pairsift.schemas.gallery_options import QueryModelOptions
 
 ADAPTER_WEIGHTS = "adapter.safetensors"
 _HEAD_WIDTH, _TOKEN_WIDTH, _MOST_WORDS = 128, 128, 32
-_PAIRS_AT_A_TIME, _REMEMBERED = 512, 20_000
+_PAIRS_AT_A_TIME, _ITEMS_AT_A_TIME, _REMEMBERED = 512, 1024, 20_000
 
 
 # Each takes the cosines [..., word, patch], which words are real, and the unit patches.
@@ -92,7 +92,7 @@ def feature_makers(
 
     if not pooling:
         return embeddings, embeddings
-    encoder = encoder_of(dataset.require_images(), options)
+    embedder = Embedder(encoder_of(dataset.require_images(), options))
 
     def with_tokens(tokens_of: Callable[[list[Any]], list[Tensor]]) -> Callable[[Sequence[Item]], list[Tensor]]:
         def features(batch: Sequence[Item]) -> list[Tensor]:
@@ -102,11 +102,15 @@ def feature_makers(
                 for own, rest in zip(embeddings(batch), tokens, strict=True)
             ]
 
-        return lambda items: [each for batch in in_batches(features, items, encoder.batch_size) for each in batch]
+        return lambda items: [
+            each
+            for start in range(0, len(items), _ITEMS_AT_A_TIME)
+            for each in features(items[start : start + _ITEMS_AT_A_TIME])
+        ]
 
     return (
-        with_tokens(lambda images: encoder.patches([decoded(image(), encoder.prepare) for image in images])),
-        with_tokens(lambda captions: [words[:_MOST_WORDS] for words in encoder.words(captions)]),
+        with_tokens(embedder.patches),
+        with_tokens(lambda captions: [words[:_MOST_WORDS] for words in embedder.words(captions)]),
     )
 
 

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
-from pairsift.curation.encoders.bulk import decoded, embed_captions, embed_pictures
 from pairsift.curation.encoders.checkpoints import find_checkpoint
-from pairsift.curation.encoders.encoder import Vectors, choose_device, load_encoder
+from pairsift.curation.encoders.devices import choose_device
+from pairsift.curation.encoders.encoder import Vectors, load_encoder
+from pairsift.curation.images.decoders import prepared
 from pairsift.curation.ranking.reranker import Item, Remembered
+from pairsift.curation.shards.embedding import Embedder
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.options import ModelOptions
 
@@ -20,9 +23,9 @@ _CAPTIONS_AT_A_TIME, _CAPTION_TOKENS = 32, 64
 
 class DualEncoder:
     def __init__(self, name: str, options: ModelOptions) -> None:
-        encoder = load_encoder(find_checkpoint(name), options.device, options.precision)
-        self._images = Remembered(lambda items: list(embed_pictures(encoder, [i.content for i in items])), _REMEMBERED)
-        self._texts = Remembered(lambda items: list(embed_captions(encoder, [i.content for i in items])), _REMEMBERED)
+        embedder = Embedder(load_encoder(find_checkpoint(name), options.device, options.precision))
+        self._images = Remembered(lambda items: list(embedder.images([i.content for i in items])), _REMEMBERED)
+        self._texts = Remembered(lambda items: list(embedder.captions([i.content for i in items])), _REMEMBERED)
 
     def scores(self, pairs: Sequence[tuple[Item, Item]]) -> Vectors:
         images, captions = zip(*pairs, strict=True)
@@ -56,8 +59,9 @@ class MatchHead:
             rows_of.setdefault(image.name, []).append(row)
         scores = np.zeros(len(pairs), np.float32)
         for rows in rows_of.values():
-            pixels = decoded(
-                pairs[rows[0]][0].content(), lambda image: self._processor(images=image, return_tensors="pt")
+            pixels = prepared(
+                pairs[rows[0]][0].content(),
+                lambda image: self._processor(images=Image.fromarray(image), return_tensors="pt"),
             )
             patches = self._model.vision_model(pixels["pixel_values"].to(self._device))[0]
             for start in range(0, len(rows), _CAPTIONS_AT_A_TIME):

@@ -16,7 +16,7 @@ from pairsift.curation.store.shard_tables import ShardTables, with_columns
 from pairsift.schemas.errors import PairsiftError
 
 if TYPE_CHECKING:
-    from pairsift.curation.encoders.encoder import Encoder
+    from pairsift.curation.shards.embedding import Embedder
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,7 @@ def select_shard(task: DeriveTask) -> None:
     tables.commit(task.folder, task.generation, task.threshold, bool(parent and parent.exact), "select")
 
 
-def embed_shard(task: DeriveTask, encoder: "Encoder", cores: int) -> None:
-    from pairsift.curation.encoders.bulk import embed_captions, embed_pictures
-
+def embed_shard(task: DeriveTask, embedder: "Embedder") -> None:
     if task.folder.is_committed(task.shard, task.generation):
         return
     tables = task.read()
@@ -64,11 +62,11 @@ def embed_shard(task: DeriveTask, encoder: "Encoder", cores: int) -> None:
             (row["image_id"], row["image_crc32"]): partial(read_range, tar, row["image_offset"], row["image_length"])
             for row in rows
         }
-        by_image = dict(zip(pictures, embed_pictures(encoder, list(pictures.values()), cores), strict=True))
+        by_image = dict(zip(pictures, embedder.images(list(pictures.values())), strict=True))
         images = np.stack([by_image[row["image_id"], row["image_crc32"]] for row in rows])
         captioned, scores = pairs["caption"].is_valid().to_numpy(), np.zeros(len(rows), np.float32)
         captions = pairs["caption"].drop_null().to_pylist()
-        texts = embed_captions(encoder, captions, cores) if captions else images[:0]
+        texts = embedder.captions(captions) if captions else images[:0]
         scores[captioned] = np.einsum("ij,ij->i", images[captioned], texts)
         tables.pairs = with_columns(
             pairs,
@@ -81,4 +79,4 @@ def embed_shard(task: DeriveTask, encoder: "Encoder", cores: int) -> None:
     tables.rejects = with_columns(tables.rejects, similarity=pa.nulls(len(tables.rejects), pa.float32()))
     tables.rescored_as = task.image_extension
     task.require_unchanged()
-    tables.commit(task.folder, task.generation, None, encoder.precision == "fp32", "embed")
+    tables.commit(task.folder, task.generation, None, embedder.encoder.is_exact, "embed")

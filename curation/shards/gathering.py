@@ -1,22 +1,33 @@
-"""Getting each distinct image of a shard once, and keeping the cores fed with batches of them."""
+"""Getting each distinct image of a shard once, and feeding the stages with chunks of them."""
 
-from collections import deque
+import time
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future
-from contextlib import closing, suppress
-from functools import partial
-from typing import IO
+from contextlib import closing
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from pairsift.curation.shards.inspection import Inspector, Item, Outcome, Row, rejection
+from pairsift.curation.fetch.fetcher import Fetcher
+from pairsift.curation.shards.items import Item, Outcome, Row, rejection
 from pairsift.curation.shards.job import Job, ShardTask
+from pairsift.curation.shards.stopwatch import Stopwatch
 from pairsift.curation.shards.workshop import Workshop
 from pairsift.curation.sources.columns import as_text, source_name
-from pairsift.curation.sources.payloads import Payload, Place, local_payloads
+from pairsift.curation.sources.discovery import reading
+from pairsift.curation.sources.packed import parquet_images
+from pairsift.curation.sources.payloads import ArchiveMember, Downloaded, InMemory, LocalFile, Payload
 from pairsift.schemas.reasons import Rejected
 
+# None means that nothing has come for a while.
 Arrival = tuple[int, Payload | Rejected] | None
+# A chunk of large files is cut short, so that the chunks under way cannot fill memory.
+_CHUNK_BYTES = 8_000_000
+
+
+class Place(NamedTuple):
+    path: str
+    offset: int | None
+    length: int | None
 
 
 def image_outcomes(
@@ -25,46 +36,41 @@ def image_outcomes(
     job: Job,
     task: ShardTask,
     workshop: Workshop,
-    inspector: Inspector,
-    on_idle: Callable[[], None],
-) -> Generator[Outcome]:
-    """The outcome of each row at `positions`. Calls `on_idle` once the cores have room for another shard."""
+    stopwatch: Stopwatch,
+    on_room: Callable[[], None],
+) -> Generator[list[Outcome]]:
+    """The outcomes of the rows at `positions`. Calls `on_room` once the cores have room for another shard."""
     groups, provenances = _rows_by_image(plan, positions, job)
-    rows_of, work = list(groups.values()), workshop.work.for_shard(inspector)
-    running: deque[Future[list[Outcome]]] = deque()
-    batch: list[Item] = []
-    left = len(groups)
-    with closing(_arrivals(list(groups), job, task, workshop)) as arrivals:
-        for arrival in _timed(arrivals, inspector):
+    rows_of, stages = list(groups.values()), workshop.stages
+    work = workshop.work_for_shard(stopwatch)
+    # Stands in for the size of a file that has not been opened yet.
+    stored_bytes = _CHUNK_BYTES // 8
+
+    def chunks(arrivals: Iterator[Arrival]) -> Iterator[tuple[list[Item], list[Outcome]] | None]:
+        """Images, each time with the rows whose download has failed meanwhile."""
+        chunk, failed, size, left = list[Item](), list[Outcome](), 0, len(groups)
+        for arrival in arrivals:
             if arrival is not None:
                 number, payload = arrival
                 left -= 1
                 if isinstance(payload, Rejected):
-                    yield from (rejection(row.position, payload) for row in rows_of[number])
+                    failed.extend(rejection(row.position, payload) for row in rows_of[number])
                 else:
-                    batch.append(Item(rows_of[number], payload, provenances[number]))
-            elif len(running) < workshop.threads:
-                on_idle()
-            # Batches shrink towards the end, so that every core has a share even of a small shard.
-            size = min(workshop.work.batch_size, (left + len(batch)) // workshop.threads)
-            if batch and (len(batch) >= size or arrival is None):
-                running.append(workshop.pool.submit(work, batch))
-                batch = []
-            while running and (running[0].done() or len(running) > 2 * workshop.threads):
-                yield from running.popleft().result()
-    if batch:
-        running.append(workshop.pool.submit(work, batch))
-    on_idle()
-    while running:
-        yield from running.popleft().result()
+                    chunk.append(Item(rows_of[number], payload, provenances[number]))
+                    size += payload.size or stored_bytes
+            # Chunks shrink towards the end, so that every core has a share even of a small shard.
+            is_full = len(chunk) >= min(stages.chunk_size, (left + len(chunk)) // stages.cores) or size > _CHUNK_BYTES
+            if arrival is None or (chunk and is_full) or len(failed) >= stages.chunk_size:
+                yield chunk, failed
+                chunk, failed, size = [], [], 0
+            if arrival is None:
+                yield None
+        yield chunk, failed
 
-
-def _timed(arrivals: Iterator[Arrival], inspector: Inspector) -> Iterator[Arrival]:
-    with suppress(StopIteration):
-        while True:
-            with inspector.stopwatch("wait for downloads"):
-                arrival = next(arrivals)
-            yield arrival
+    with closing(_arrivals(list(groups), task, workshop.fetcher, stopwatch)) as arrivals:
+        for outcomes in stages.map(lambda chunk: work(chunk[0]) + chunk[1], chunks(arrivals), on_room):
+            stored_bytes = sum(len(outcome.image or b"") for outcome in outcomes) // max(1, len(outcomes))
+            yield outcomes
 
 
 def _rows_by_image(plan: pa.Table, positions: list[int], job: Job) -> tuple[dict[Place, list[Row]], list[str | None]]:
@@ -73,33 +79,44 @@ def _rows_by_image(plan: pa.Table, positions: list[int], job: Job) -> tuple[dict
     nothing = [None] * len(table)
     listed_hashes = as_text(table[hashes]).to_pylist() if hashes in table.column_names else nothing
     listed_boxes = table[boxes].to_pylist() if boxes in table.column_names else nothing
-    records = table.select(["url", "member", "offset", "length", "provenance", "caption"]).to_pylist()
+    rows = map(Row, positions, table["caption"].to_pylist(), listed_hashes, listed_boxes)
+    columns = (table[name].to_pylist() for name in ("url", "member", "offset", "length", "provenance"))
     groups: dict[Place, list[Row]] = {}
     provenances = []
-    for position, record, *listed in zip(positions, records, listed_hashes, listed_boxes, strict=True):
-        place = Place(record["member"] or record["url"] or "", record["offset"], record["length"])
+    for row, url, member, offset, length, provenance in zip(rows, *columns, strict=True):
+        place = Place(member or url or "", offset, length)
         if place not in groups:
-            provenances.append(record["provenance"])
-        groups.setdefault(place, []).append(Row(position, record["caption"], *listed))
+            provenances.append(provenance)
+        groups.setdefault(place, []).append(row)
     return groups, provenances
 
 
-def _arrivals(places: list[Place], job: Job, task: ShardTask, workshop: Workshop) -> Generator[Arrival]:
+def _arrivals(places: list[Place], task: ShardTask, fetcher: Fetcher, stopwatch: Stopwatch) -> Generator[Arrival]:
+    kind, location = task.input.kind, task.location
     if not places:
         return
-    if task.input.kind != "urls":
-        assert task.location
-        yield from local_payloads(task.input.kind, task.location, places, job.options.max_bytes)
+    if kind == "urls":
+        yield from _downloads([place.path for place in places], fetcher, stopwatch)
         return
-    with closing(workshop.fetcher.stream([place.path for place in places])) as stream:
+    assert location
+    if kind == "files":
+        yield from enumerate(LocalFile(location, place.path) for place in places)
+    elif kind == "parquet":
+        numbers = {place.offset or 0: number for number, place in enumerate(places)}
+        with reading(location):
+            yield from ((numbers[row], InMemory(cell)) for row, cell in parquet_images(location, numbers))
+    else:
+        yield from enumerate(ArchiveMember(location, place.offset or 0, place.length or 0) for place in places)
+
+
+def _downloads(urls: list[str], fetcher: Fetcher, stopwatch: Stopwatch) -> Generator[Arrival]:
+    with closing(fetcher.stream(urls)) as stream:
+        started = time.monotonic()
         for arrival in stream:
+            stopwatch.add("wait for downloads", time.monotonic() - started)
             if arrival is None:
                 yield None
             else:
                 number, body = arrival
-                yield number, body if isinstance(body, Rejected) else partial(_read_and_close, body)
-
-
-def _read_and_close(body: IO[bytes]) -> bytes:
-    with body:
-        return body.read()
+                yield number, body if isinstance(body, Rejected) else Downloaded(body)
+            started = time.monotonic()

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import pyarrow as pa
 
-from pairsift.curation.shards.inspection import Outcome, rejection
+from pairsift.curation.shards.items import Outcome, rejection
 from pairsift.curation.store.folder import OutputFolder, key_digits, shard_name
 from pairsift.curation.store.ids import with_ids
 from pairsift.curation.store.planning import read_plan

@@ -1,22 +1,20 @@
 """One attempt at one shard: every planned row gets exactly one outcome, and the files are committed."""
 
-import uuid
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import CancelledError
-from contextlib import closing, contextmanager
+from contextlib import closing
 from itertools import chain
 
 import numpy as np
 
-from pairsift.curation.files import file_sizes, make_folder
 from pairsift.curation.filters.rows import apply_filters, row_filters
-from pairsift.curation.images.trial import TrialDecoder
 from pairsift.curation.shards.gathering import image_outcomes
-from pairsift.curation.shards.inspection import Inspector, Outcome, rejection
+from pairsift.curation.shards.items import Outcome, rejection
 from pairsift.curation.shards.job import Job, ShardTask
 from pairsift.curation.shards.planned import PlannedShard
 from pairsift.curation.shards.revision import revise
+from pairsift.curation.shards.stopwatch import Stopwatch
 from pairsift.curation.shards.workshop import Workshop
 from pairsift.curation.store.folder import shard_name
 from pairsift.schemas.manifest import KEPT, Commit
@@ -27,25 +25,27 @@ def process_shard(job: Job, task: ShardTask, workshop: Workshop) -> None:
     folder = job.folder
     if folder.is_committed(task.shard, task.generation):
         return
-    with workshop.turn() as pass_on_turn, folder.attempt(task.shard) as attempt, _watched(job, task) as trial:
+    with workshop.turn() as pass_on_turn, folder.attempt(task.shard) as attempt:
         earlier = folder.commit_of(task.shard, task.generation - 1)
         planned = PlannedShard(folder, task.shard, job.source_schema)
         rows = planned.stored(task.input.name, job.options.shard_size)
-        inspector, counts = Inspector(job.options, workshop.takedowns, trial), Counter[str]()
+        stopwatch, counts = Stopwatch(), Counter[str]()
         with (
             closing(job.layout.writer(attempt, task.shard, rows)) as writer,
-            closing(_outcomes(planned, earlier, job, task, workshop, inspector, pass_on_turn)) as outcomes,
+            closing(_outcomes(planned, earlier, job, task, workshop, stopwatch, pass_on_turn)) as chunks,
         ):
-            for outcome in outcomes:
+            for outcomes in chunks:
                 if workshop.closed:
                     raise CancelledError
-                writer.add(*outcome)
-                counts[outcome.result.get("reason") or KEPT] += 1
-                workshop.count(1)
+                with stopwatch("write"):
+                    for outcome in outcomes:
+                        writer.add(*outcome)
+                counts.update(outcome.result.get("reason") or KEPT for outcome in outcomes)
+                workshop.count(len(outcomes))
                 workshop.heap.trim_if_due()
             if counts.total() != len(rows):
                 raise AssertionError(f"shard {task.shard}: {len(rows)} rows in, {counts.total()} out")
-            with inspector.stopwatch("write"):
+            with stopwatch("write"):
                 names = writer.finish()
         folder.commit(
             attempt,
@@ -55,23 +55,9 @@ def process_shard(job: Job, task: ShardTask, workshop: Workshop) -> None:
             counts=counts,
             threshold=job.threshold,
             exact=workshop.exact and (earlier is None or earlier.exact),
-            seconds=inspector.stopwatch.seconds,
+            seconds=stopwatch.seconds,
         )
     workshop.count(0, report_now=True)
-
-
-@contextmanager
-def _watched(job: Job, task: ShardTask) -> Iterator[TrialDecoder | None]:
-    """An attempt that dies leaves its mark. An image may have killed it, so the next one tries each apart first."""
-    marks = job.folder.staging / "under-way" / shard_name(task.shard)
-    with closing(TrialDecoder(job.options.max_pixels)) as trial:
-        suspect, own = bool(file_sizes(marks)), marks / uuid.uuid4().hex
-        make_folder(marks)
-        own.write_bytes(b"")
-        try:
-            yield trial if suspect else None
-        finally:
-            own.unlink(missing_ok=True)
 
 
 def _outcomes(
@@ -80,9 +66,9 @@ def _outcomes(
     job: Job,
     task: ShardTask,
     workshop: Workshop,
-    inspector: Inspector,
-    on_idle: Callable[[], None],
-) -> Generator[Outcome]:
+    stopwatch: Stopwatch,
+    on_room: Callable[[], None],
+) -> Generator[list[Outcome]]:
     plan = planned.rows
     pending = set(range(len(plan)))
     listed = np.flatnonzero(workshop.takedowns.covers(plan)).tolist()
@@ -90,12 +76,12 @@ def _outcomes(
     for outcome in chain(_carried_over(earlier, job, task) if earlier else (), taken_down, planned.settled()):
         if outcome.position in pending:
             pending.remove(outcome.position)
-            yield outcome
+            yield [outcome]
     filters = row_filters(job.options, job.threshold is not None, task.input.numeric_text_columns, task.input.columns)
     for position, problem in apply_filters(filters, plan, sorted(pending)):
         pending.remove(position)
-        yield rejection(position, problem)
-    yield from image_outcomes(plan, sorted(pending), job, task, workshop, inspector, on_idle)
+        yield [rejection(position, problem)]
+    yield from image_outcomes(plan, sorted(pending), job, task, workshop, stopwatch, on_room)
 
 
 def _carried_over(earlier: Commit, job: Job, task: ShardTask) -> Generator[Outcome]:

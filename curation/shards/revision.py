@@ -1,7 +1,7 @@
 """Which shards a run has work in, and which of a committed shard's rows it does again."""
 
 from pairsift.curation.filters.threshold import SCORE_TOLERANCE, below_threshold
-from pairsift.curation.shards.inspection import Outcome, rejection
+from pairsift.curation.shards.items import Outcome, rejection
 from pairsift.curation.shards.job import Job, ShardTask
 from pairsift.curation.store.damage import ShardState
 from pairsift.schemas.manifest import Commit

@@ -1,47 +1,61 @@
-"""`download`'s work on a batch of images: check each, and make the copy to store."""
+"""A chunk of a shard's images through the decoders. For `download` that is all of the work."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
-from pairsift.curation.images.copies import Copier, Copy
-from pairsift.curation.shards.inspection import Inspected, Inspector, Item, Outcome, inspect
-from pairsift.schemas.options import DownloadOptions
-from pairsift.schemas.reasons import Rejected
+from pairsift.curation.images.copies import Copy
+from pairsift.curation.processes import Crashed, ProcessPool
+from pairsift.curation.shards.decoding import Decoded, Request, decode, identify
+from pairsift.curation.shards.items import Item, Outcome, rejection
+from pairsift.curation.shards.stopwatch import Stopwatch
+from pairsift.curation.store.layout import Result
+from pairsift.curation.store.takedowns import Takedowns
+from pairsift.schemas.options import CollectOptions
+from pairsift.schemas.reasons import Reason, Rejected
 
 
-class Saver:
-    batch_size = 8
-    threads_per_core = 2  # each spends a while waiting for the interpreter's lock
+@dataclass
+class ShardDecoder:
+    decoders: ProcessPool
+    options: CollectOptions
+    takedowns: Takedowns
+    stopwatch: Stopwatch
 
-    def __init__(self, options: DownloadOptions) -> None:
-        self._options = options
-        self._copier = Copier(options.model_copy(update={"resize_mode": "no"}) if options.keep_original else options)
+    def __call__(self, requests: Sequence[Request]) -> list[Decoded]:
+        results = self.decoders.map(partial(decode, self.options), requests) if requests else []
+        images = [self._checked(request.item, result) for request, result in zip(requests, results, strict=True)]
+        self.stopwatch.add("decode", sum(image.decode_seconds for image in images))
+        self.stopwatch.add("store images", sum(image.copy_seconds for image in images))
+        return images
 
-    def for_shard(self, inspector: Inspector) -> Callable[[Sequence[Item]], list[Outcome]]:
-        return inspector.stopwatch("decode and store")(partial(self._save_all, inspector))
+    def _checked(self, item: Item, decoded: Decoded | Crashed) -> Decoded:
+        if isinstance(decoded, Crashed):
+            decoded = Decoded()
+            with suppress(Rejected):
+                identify(item, self.options.max_bytes, decoded)
+            decoded.reject_rest(item, Rejected(Reason.DECODER_CRASH, "decoding it kills the process"))
+        if self.takedowns.covers_image(decoded.facts):
+            decoded = Decoded(decoded.digest, decoded.facts)
+            decoded.reject_rest(item, Rejected(Reason.TAKEN_DOWN, ""))
+        return decoded
 
-    def _save_all(self, inspector: Inspector, items: Sequence[Item]) -> list[Outcome]:
-        outcomes: list[Outcome] = []
-        for item in items:
-            if image := inspect(item, inspector, outcomes):
-                try:
-                    copy = self._copy(image)
-                except Rejected as problem:
-                    outcomes += image.rejections(problem)
-                    continue
-                result = image.facts | {"width": copy.width, "height": copy.height}
-                outcomes += [Outcome(row.position, result, copy.data) for row in image.rows]
+    def save(self, items: Sequence[Item]) -> list[Outcome]:
+        outcomes = []
+        for item, image in zip(items, self([Request(item, None, True) for item in items]), strict=True):
+            outcomes += rejections(image)
+            outcomes += [kept(row.position, image.facts | image.seen, image.copy) for row in image.rows_left(item)]
         return outcomes
 
-    def _copy(self, image: Inspected) -> Copy:
-        options, picture = self._options, image.picture
-        needs_no_change = (
-            picture.is_plain_jpeg and options.encode_format == "jpg" and not self._copier.changes_size(picture)
-        )
-        as_served = not image.boxes and (options.keep_original or (options.skip_reencode and needs_no_change))
-        # Bytes kept as served are still decoded, at the smallest scale, to prove that they are an image.
-        with picture.pixels(0.1 if as_served else self._copier.scale(picture)) as pixels:
-            image.learn_from(pixels)
-            if as_served:
-                return Copy(picture.data, *picture.upright_size)
-            return self._copier.copy(picture, pixels, image.boxes)
+
+def rejections(image: Decoded) -> list[Outcome]:
+    return [rejection(position, problem, image.facts | image.seen) for position, problem in image.problems.items()]
+
+
+def kept(position: int, result: Result, copy: Copy | Rejected | None) -> Outcome:
+    """The outcome of a row that has passed every check, if its image could be copied."""
+    assert copy is not None
+    if isinstance(copy, Rejected):
+        return rejection(position, copy, result)
+    return Outcome(position, result | {"width": copy.width, "height": copy.height}, copy.data)

@@ -1,141 +1,131 @@
-"""`curate`'s work on a batch of images: decode, embed, score, and copy those that are kept."""
+"""`curate`'s work on a chunk of images: decode, embed, score, and copy those that are kept."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from PIL import Image
-from torch import Tensor
-
+from pairsift.curation.encoders.batching import Batcher, Computed, Work
 from pairsift.curation.encoders.encoder import Encoder, Vectors
 from pairsift.curation.filters.threshold import SCORE_TOLERANCE, below_threshold
-from pairsift.curation.images.copies import Copier, Copy
-from pairsift.curation.shards.inspection import Inspected, Inspector, Item, Outcome, Row, inspect, rejection
-from pairsift.schemas.options import CurateOptions
-from pairsift.schemas.reasons import Rejected
+from pairsift.curation.shards.decoding import Decoded, Request
+from pairsift.curation.shards.items import Item, Outcome, Row, rejection
+from pairsift.curation.shards.saving import ShardDecoder, kept, rejections
+from pairsift.curation.shards.stopwatch import Stopwatch
+from pairsift.schemas.errors import PairsiftError
 
-# A larger image is decoded again if it is kept, so that a batch of them does not fill memory.
-_HELD_PIXELS = 1_000_000
+# Above this share of images kept, copying all of them costs less than decoding the kept ones twice.
+_MOSTLY_KEPT = 0.6
 
 
-class EmbeddedOnce:
+class _EmbeddedOnce:
     """Embeds each key once, even when two threads meet it at the same moment."""
 
-    def __init__(self, embed: Callable[[list[Any]], Vectors]) -> None:
-        self._embed = embed
-        self._vectors: dict[str, tuple[Future[Vectors], int]] = {}
+    def __init__(self, model: Batcher, work: Work, stopwatch: Stopwatch, stage: str) -> None:
+        self._model, self._work, self._stopwatch, self._stage = model, work, stopwatch, stage
+        self._places: dict[str, tuple[Future[Computed], int]] = {}
         self._claiming = threading.Lock()
 
-    def get(self, inputs: dict[str, Any]) -> dict[str, Vectors]:
-        batch: Future[Vectors] = Future()
+    def submit(self, inputs: dict[str, Any]) -> None:
         with self._claiming:
-            new = [key for key in inputs if key not in self._vectors]
-            self._vectors.update({key: (batch, position) for position, key in enumerate(new)})
-        if new:
-            try:
-                batch.set_result(self._embed([inputs[key] for key in new]))
-            except BaseException as error:
-                batch.set_exception(error)
-        places = {key: self._vectors[key] for key in inputs}
-        return {key: future.result()[position] for key, (future, position) in places.items()}
+            if new := [key for key in inputs if key not in self._places]:
+                batch = self._model.submit(self._work, [inputs[key] for key in new])
+                batch.add_done_callback(partial(_add_time, self._stopwatch, self._stage))
+                self._places.update({key: (batch, position) for position, key in enumerate(new)})
+
+    def __getitem__(self, key: str) -> Vectors:
+        batch, position = self._places[key]
+        vector: Vectors = batch.result().outputs[position]
+        return vector
 
 
-@dataclass
-class _Decoded:
-    image: Inspected
-    key: str
-    prepared: Tensor
-    pixels: Image.Image | None
+def _add_time(stopwatch: Stopwatch, stage: str, batch: Future[Computed]) -> None:
+    if not batch.cancelled() and not batch.exception():
+        stopwatch.add(stage, batch.result().seconds)
+
+
+class _Embeddings:
+    """Those of one shard's images and captions, in one precision."""
+
+    def __init__(self, encoder: Encoder, model: Batcher, stopwatch: Stopwatch, exact: bool) -> None:
+        stages = ["rescore in float32"] * 2 if exact else ["embed images", "embed captions"]
+        self.images = _EmbeddedOnce(model, Work(encoder.embed_images, encoder.image_batch, exact), stopwatch, stages[0])
+        self.texts = _EmbeddedOnce(model, Work(encoder.embed_tokens, encoder.text_batch, exact), stopwatch, stages[1])
+
+    def score(self, images: Sequence[tuple[Decoded, list[Row]]]) -> dict[int, float]:
+        """By position, the score of each of the rows that has a caption."""
+        pairs = [(row.position, image, row.caption) for image, rows in images for row in rows if row.caption]
+        self.images.submit({image.digest: image.pixels for image, rows in images if rows})
+        self.texts.submit({caption: image.tokens[caption] for _, image, caption in pairs})
+        for image, _ in images:
+            image.pixels = None
+        return {position: float(self.images[image.digest] @ self.texts[text]) for position, image, text in pairs}
 
 
 class Scorer:
-    threads_per_core = 1
+    """For one attempt at one shard. Many threads call it at once."""
 
-    def __init__(self, options: CurateOptions, encoder: Encoder, threshold: float | None) -> None:
-        self.encoder, self.threshold = encoder, threshold
-        self.batch_size = encoder.batch_size
-        self.copier = Copier(options)
+    def __init__(self, decoder: ShardDecoder, encoder: Encoder, model: Batcher, threshold: float | None) -> None:
+        self._decode, self._threshold, self._preprocessor = decoder, threshold, encoder.preprocessor
+        self._fast, self._exact = (_Embeddings(encoder, model, decoder.stopwatch, exact) for exact in (False, True))
+        self._images_seen = self._images_kept = 0
 
-    def for_shard(self, inspector: Inspector) -> Callable[[Sequence[Item]], list[Outcome]]:
-        return _ShardScorer(self, inspector).score
-
-
-class _ShardScorer:
-    def __init__(self, scorer: Scorer, inspector: Inspector) -> None:
-        self._inspector, self._timed, self._encoder = inspector, inspector.stopwatch, scorer.encoder
-        self._threshold, self._copier = scorer.threshold, scorer.copier
-        self._images = EmbeddedOnce(self._encoder.embed_images)
-        self._texts = EmbeddedOnce(self._encoder.embed_texts)
-
-    def score(self, items: Sequence[Item]) -> list[Outcome]:
-        outcomes: list[Outcome] = []
-        with self._timed("decode"):
-            batch = [decoded for item in items if (decoded := self._decode(item, outcomes))]
-        pairs = [(decoded, row) for decoded in batch for row in decoded.image.rows]
-        with self._timed("embed images"):
-            images = self._images.get({decoded.key: decoded.prepared for decoded in batch})
-        with self._timed("embed captions"):
-            texts = self._texts.get({row.caption: row.caption for _, row in pairs if row.caption})
-        scores = {
-            row.position: float(images[decoded.key] @ texts[row.caption]) for decoded, row in pairs if row.caption
-        }
-        with self._timed("rescore in float32"):
-            self._rescore_near_threshold(pairs, scores)
-        for decoded in batch:
-            kept = []
-            for row in decoded.image.rows:
-                result = decoded.image.facts | {"similarity": scores.get(row.position)}
-                if objection := below_threshold(result["similarity"], self._threshold):
-                    outcomes.append(rejection(row.position, objection, result))
-                else:
-                    result["image_embedding"] = images[decoded.key]
-                    result["text_embedding"] = texts[row.caption] if row.caption else None
-                    kept.append(Outcome(row.position, result))
-            outcomes += self._with_copy(decoded, kept) if kept else []
+    def __call__(self, items: Sequence[Item]) -> list[Outcome]:
+        copy_all = self._threshold is None or self._images_kept > _MOSTLY_KEPT * self._images_seen
+        decoded = self._decode([Request(item, self._preprocessor, copy_all) for item in items])
+        images = [(image, image.rows_left(item)) for item, image in zip(items, decoded, strict=True)]
+        scores = self._fast.score(images)
+        scores |= self._exact.score(self._decode_again(items, images, scores))
+        outcomes = [outcome for image, rows in images for outcome in self._outcomes(image, rows, scores)]
+        self._images_seen += len(items)
+        self._images_kept += sum(any(self._passes(scores.get(row.position)) for row in rows) for _, rows in images)
         return outcomes
 
-    def _with_copy(self, decoded: _Decoded, kept: list[Outcome]) -> list[Outcome]:
-        try:
-            with self._timed("store images"):
-                copy = self._copy(decoded)
-        except Rejected as problem:
-            return [rejection(outcome.position, problem, outcome.result) for outcome in kept]
-        size = {"width": copy.width, "height": copy.height}
-        return [Outcome(outcome.position, outcome.result | size, copy.data) for outcome in kept]
+    def _passes(self, score: float | None) -> bool:
+        return self._threshold is None or (score is not None and score >= self._threshold)
 
-    def _decode(self, item: Item, outcomes: list[Outcome]) -> _Decoded | None:
-        image = inspect(item, self._inspector, outcomes)
-        if image is None:
-            return None
-        try:
-            with image.picture.pixels() as pixels:
-                image.learn_from(pixels)
-                # A copy carries its original's hash, and two copies of one original may differ.
-                is_original = image.facts["scored_on"] == "original"
-                key = image.facts["sha256"] if is_original else f"row {image.rows[0].position}"
-                held = pixels if image.picture.pixel_count <= _HELD_PIXELS else None
-                return _Decoded(image, key, self._encoder.prepare(pixels), held)
-        except Rejected as problem:
-            outcomes += image.rejections(problem)
-            return None
-
-    def _rescore_near_threshold(self, pairs: list[tuple[_Decoded, Row]], scores: dict[int, float]) -> None:
+    def _is_close(self, score: float | None) -> bool:
         """Half precision may not decide a close call: the kept rows must be those that float32 keeps."""
-        if self._threshold is None or self._encoder.precision == "fp32":
-            return
-        near = [pair for pair in pairs if abs(scores.get(pair[1].position, 2) - self._threshold) <= SCORE_TOLERANCE]
-        if near:
-            prepared = {decoded.key: decoded.prepared for decoded, _ in near}
-            images = dict(zip(prepared, self._encoder.embed_images(list(prepared.values()), exact=True), strict=True))
-            texts = self._encoder.embed_texts([row.caption or "" for _, row in near], exact=True)
-            for (decoded, row), text in zip(near, texts, strict=True):
-                scores[row.position] = float(images[decoded.key] @ text)
+        if self._threshold is None or score is None or self._preprocessor.exact:
+            return False
+        return abs(score - self._threshold) <= SCORE_TOLERANCE
 
-    def _copy(self, decoded: _Decoded) -> Copy:
-        picture, boxes = decoded.image.picture, decoded.image.boxes
-        if decoded.pixels is not None:
-            return self._copier.copy(picture, decoded.pixels, boxes)
-        with picture.pixels(self._copier.scale(picture)) as pixels:
-            return self._copier.copy(picture, pixels, boxes)
+    def _decode_again(
+        self, items: Sequence[Item], images: list[tuple[Decoded, list[Row]]], scores: dict[int, float]
+    ) -> list[tuple[Decoded, list[Row]]]:
+        """Give each image that may be kept its copy. Returns the close calls, with open_clip's very pixels."""
+        requests, firsts = [], []
+        for item, (image, rows) in zip(items, images, strict=True):
+            close = [row for row in rows if self._is_close(scores.get(row.position))]
+            lacks_copy = image.copy is None and any(self._passes(scores.get(row.position)) for row in rows)
+            if close or lacks_copy:
+                exact = replace(self._preprocessor, exact=True) if close else None
+                requests.append(Request(item, exact, wants_copy=image.copy is None))
+                firsts.append((image, close))
+        calls = []
+        for (first, close), again in zip(firsts, self._decode(requests), strict=True):
+            if again.digest != first.digest:
+                raise PairsiftError(
+                    "An input image changed or went missing while it was scored. Run the command again."
+                )
+            if problems := [again.problems[position] for position in again.problems.keys() - first.problems.keys()]:
+                first.copy = problems[0]
+            else:
+                first.copy = first.copy or again.copy
+                calls.append((again, close))
+        return calls
+
+    def _outcomes(self, image: Decoded, rows: list[Row], scores: dict[int, float]) -> list[Outcome]:
+        outcomes = rejections(image)
+        for row in rows:
+            score = scores.get(row.position)
+            result = {**image.facts, **image.seen, "similarity": score}
+            if objection := below_threshold(score, self._threshold):
+                outcomes.append(rejection(row.position, objection, result))
+            else:
+                result["image_embedding"] = self._fast.images[image.digest]
+                result["text_embedding"] = self._fast.texts[row.caption] if row.caption else None
+                outcomes.append(kept(row.position, result, image.copy))
+        return outcomes

@@ -6,11 +6,16 @@ from contextlib import contextmanager
 
 
 class Stopwatch:
-    """Seconds by stage, added up over threads."""
+    """Seconds by stage, added up over threads and processes."""
 
     def __init__(self) -> None:
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self._adding = threading.Lock()
+
+    def add(self, stage: str, seconds: float) -> None:
+        if seconds:
+            with self._adding:
+                self.seconds[stage] += seconds
 
     @contextmanager
     def __call__(self, stage: str) -> Iterator[None]:
@@ -18,5 +23,4 @@ class Stopwatch:
         try:
             yield
         finally:
-            with self._adding:
-                self.seconds[stage] += time.monotonic() - started
+            self.add(stage, time.monotonic() - started)

@@ -18,7 +18,8 @@ from pairsift.curation.files import is_remote, readable
 from pairsift.curation.sources.columns import CAPTION_NAMES, URL_NAMES, Columns, find_column
 from pairsift.curation.sources.discovery import expand, reading
 from pairsift.curation.sources.lists import read_parquet
-from pairsift.curation.sources.source import Source, sampled_digest
+from pairsift.curation.sources.local_files import sampled_digest
+from pairsift.curation.sources.source import Source
 from pairsift.schemas.errors import PairsiftError, first_line
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from pairsift.curation.files import location
 from pairsift.curation.sources.lists import BATCH_ROWS
-from pairsift.curation.sources.local_files import file_within, mark_of
+from pairsift.curation.sources.local_files import file_within, marks_of
 from pairsift.curation.sources.source import IMAGE_SUFFIXES, Source
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.reasons import Reason, Rejected
@@ -55,8 +55,8 @@ class PhotoFolder(Source):
         return tables
 
     def _records(self) -> Iterator[dict[str, Any]]:
-        for name in self._images:
-            record = {"url": _storable(name), "mark": mark_of(self.location, name)}
+        for name, mark in zip(self._images, marks_of(self.location, self._images), strict=True):
+            record = {"url": _storable(name), "mark": mark}
             try:
                 if record["url"] != name:
                     raise Rejected(Reason.MALFORMED_ROW, "the file's name is not UTF-8; rename it")

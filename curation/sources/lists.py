@@ -23,7 +23,7 @@ from pairsift.curation.sources.columns import (
     source_name,
 )
 from pairsift.curation.sources.dialect import is_locator, is_url
-from pairsift.curation.sources.local_files import with_marks
+from pairsift.curation.sources.local_files import marks_of
 from pairsift.curation.sources.source import NotAList, Source
 from pairsift.curation.sources.text_lines import line_blocks, open_binary
 from pairsift.schemas.errors import first_line
@@ -56,7 +56,19 @@ class ListSource(Source):
     def tables(self) -> Iterator[pa.Table]:
         for table in self._read():
             rows = self._columns.rows(table)
-            yield with_marks(rows, self.location) if self.kind == "files" else rows
+            yield _with_marks(rows, self.location) if self.kind == "files" else rows
+
+
+def _with_marks(rows: pa.Table, root: Path) -> pa.Table:
+    """Make paths relative, and add the `mark` that tells apart two folders' files of the same name."""
+    paths = pc.replace_substring(rows["url"], "\\", "/")
+    prefix = f"{root.as_posix()}/"
+    paths = pc.if_else(pc.starts_with(paths, prefix), pc.utf8_slice_codeunits(paths, len(prefix)), paths)
+    paths = pc.replace_substring_regex(paths, r"^(\./)+", "")
+    distinct = pc.unique(paths)
+    marks = pa.array(marks_of(root, distinct.to_pylist()), pa.string())
+    rows = rows.set_column(rows.schema.get_field_index("url"), "url", paths)
+    return rows.append_column("mark", marks.take(pc.index_in(paths, distinct)))
 
 
 def _holds_paths(table: pa.Table, name: str) -> bool:

@@ -1,13 +1,20 @@
 """Paths that come from a list, which is a stranger's file."""
 
+import hashlib
+import os
+import stat
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from pairsift.curation.files import is_remote
-from pairsift.curation.sources.source import sampled_digest
+from pairsift.curation.processes import ProcessPool
 from pairsift.schemas.reasons import Reason, Rejected
+
+# Marking fewer files takes less time than starting a process.
+_FILES_FOR_A_PROCESS = 5000
 
 
 def file_within(root: Path, relative: str) -> Path:
@@ -15,6 +22,8 @@ def file_within(root: Path, relative: str) -> Path:
     try:
         if is_remote(root) and "://" in relative:  # joining would switch to that address
             raise ValueError
+        if not is_remote(root) and _is_plain_file(root, relative):
+            return root / relative
         path = (root / relative).resolve()
         if not path.is_relative_to(root):
             raise Rejected(Reason.OUTSIDE_ROOT, "the path leaves the input's folder; --root widens it")
@@ -25,19 +34,43 @@ def file_within(root: Path, relative: str) -> Path:
     raise Rejected(Reason.FILE_MISSING, "no such file")
 
 
-def with_marks(rows: pa.Table, root: Path) -> pa.Table:
-    """Make paths relative, and add the `mark` that tells apart two folders' files of the same name."""
-    paths = pc.replace_substring(rows["url"], "\\", "/")
-    prefix = f"{root.as_posix()}/"
-    paths = pc.if_else(pc.starts_with(paths, prefix), pc.utf8_slice_codeunits(paths, len(prefix)), paths)
-    paths = pc.replace_substring_regex(paths, r"^(\./)+", "")
-    marks = {path: mark_of(root, path) for path in pc.unique(paths).to_pylist()}
-    rows = rows.set_column(rows.schema.get_field_index("url"), "url", paths)
-    return rows.append_column("mark", pa.array([marks[path] for path in paths.to_pylist()], pa.string()))
+def _is_plain_file(root: Path, relative: str) -> bool:
+    """Whether the path goes straight down through no link. Resolving it takes four times as long."""
+    path, mode = str(root), 0
+    for part in relative.split("/"):
+        try:
+            if part in ("", "..") or stat.S_ISLNK(mode := os.lstat(path := f"{path}/{part}").st_mode):
+                return False
+        except OSError:
+            return False
+    return stat.S_ISREG(mode)
 
 
-def mark_of(root: Path, relative: str | None) -> str | None:
+def marks_of(root: Path, paths: Sequence[str | None]) -> list[str | None]:
+    """For each file a short hash of its content, or None if it cannot be read."""
+    mark, size = partial(_mark_of, root), _FILES_FOR_A_PROCESS
+    if len(paths) <= size:
+        return list(map(mark, paths))
+    from dask.system import cpu_count  # the pool's processes import this module too
+
+    with ThreadPoolExecutor(cores := cpu_count()) as threads, closing(ProcessPool(cores)) as pool:
+        parts = threads.map(partial(pool.map, mark), (paths[n : n + size] for n in range(0, len(paths), size)))
+        return [found if isinstance(found, str) else None for part in parts for found in part]
+
+
+def _mark_of(root: Path, relative: str | None) -> str | None:
     try:
         return sampled_digest(file_within(root, relative or ""), block=4096)[:16]
     except (Rejected, OSError):
         return None
+
+
+def sampled_digest(path: Path, block: int) -> str:
+    """A hash of a file's size, start, middle and end, for files too many or too large to read twice."""
+    with path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        digest = hashlib.sha256(str(size).encode())
+        for start in (0, size // 2, max(0, size - block)):
+            file.seek(start)
+            digest.update(file.read(block))
+    return digest.hexdigest()

@@ -3,7 +3,7 @@
 import json
 import tarfile
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,8 @@ from pairsift.curation.files import readable
 from pairsift.curation.sources.columns import PROBLEM, URL_NAMES, Columns, find_column, records_table
 from pairsift.curation.sources.folders import MAX_CAPTION_BYTES
 from pairsift.curation.sources.lists import BATCH_ROWS, read_parquet
-from pairsift.curation.sources.source import IMAGE_SUFFIXES, Source, sampled_digest
+from pairsift.curation.sources.local_files import sampled_digest
+from pairsift.curation.sources.source import IMAGE_SUFFIXES, Source
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import InputOptions
 from pairsift.schemas.reasons import Reason
@@ -226,3 +227,23 @@ class DownloadedShard(PackedSource):
                 metadata,
                 _places([{"name": key, "member": files.get(key), "present": key in files} for key in keys]),
             )
+
+
+def parquet_images(path: Path, rows: Collection[int]) -> Iterator[tuple[int, bytes | None]]:
+    """The image cells of those rows, in the file's order."""
+    wanted = set(rows)
+    with pq.ParquetFile(readable(path), buffer_size=1 << 20, pre_buffer=False) as file:
+        name, row = image_column(file.schema_arrow), 0
+        for group in range(file.num_row_groups):
+            end = row + file.metadata.row_group(group).num_rows
+            if wanted and min(wanted) < end:
+                for batch in file.iter_batches(16, [group], [name], use_threads=False):
+                    cells = pc.struct_field(batch[0], "bytes") if pa.types.is_struct(batch[0].type) else batch[0]
+                    for cell in cells:
+                        if row in wanted:
+                            wanted.remove(row)
+                            yield row, cell.as_py()
+                        row += 1
+                    if not wanted:
+                        return
+            row = end

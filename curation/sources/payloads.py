@@ -1,39 +1,22 @@
-"""Reading the bytes of planned rows whose images are on this machine."""
+"""Where an image's bytes are, in a form that can be sent to the process that decodes them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any, Protocol
 
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
-
-from pairsift.curation.files import read_range, readable
-from pairsift.curation.sources.discovery import reading
+from pairsift.curation.files import read_range
 from pairsift.curation.sources.local_files import file_within
-from pairsift.curation.sources.packed import image_column
 from pairsift.schemas.errors import first_line
-from pairsift.schemas.manifest import InputKind
 from pairsift.schemas.reasons import Reason, Rejected
 
-# Called on a decoding thread, so only the images being worked on are in memory. May raise Rejected.
-Payload = Callable[[], bytes]
 
+class Payload(Protocol):
+    @property
+    def size(self) -> int | None:
+        """In bytes, if that is known without reading."""
 
-class Place(NamedTuple):
-    path: str
-    offset: int | None
-    length: int | None
-
-
-def local_payloads(
-    kind: InputKind, location: Path, places: Sequence[Place], max_bytes: int
-) -> Iterator[tuple[int, Payload]]:
-    if kind == "parquet":
-        return _parquet_payloads(location, places, max_bytes)
-    read = _read_file if kind == "files" else _read_member
-    return enumerate(partial(read, location, place, max_bytes) for place in places)
+    def read(self, max_bytes: int) -> bytes:
+        """May be called again, and may raise Rejected."""
 
 
 def _require_at_most(size: int, max_bytes: int) -> None:
@@ -41,40 +24,59 @@ def _require_at_most(size: int, max_bytes: int) -> None:
         raise Rejected(Reason.TOO_MANY_BYTES, f"over {max_bytes} bytes")
 
 
-def _read_file(root: Path, place: Place, max_bytes: int) -> bytes:
-    path = file_within(root, place.path)
-    try:
-        _require_at_most(path.stat().st_size, max_bytes)
-        return path.read_bytes()
-    except OSError as error:
-        raise Rejected(Reason.FILE_MISSING, error.strerror or first_line(error)) from None
+@dataclass(slots=True)
+class LocalFile:
+    root: Path
+    path: str
+    size = None
+
+    def read(self, max_bytes: int) -> bytes:
+        path = file_within(self.root, self.path)
+        try:
+            _require_at_most(path.stat().st_size, max_bytes)
+            return path.read_bytes()
+        except OSError as error:
+            raise Rejected(Reason.FILE_MISSING, error.strerror or first_line(error)) from None
 
 
-def _read_member(archive: Path, place: Place, max_bytes: int) -> bytes:
-    _require_at_most(place.length or 0, max_bytes)
-    return read_range(archive, place.offset or 0, place.length or 0)
+@dataclass(slots=True)
+class ArchiveMember:
+    archive: Path
+    offset: int
+    size: int
+
+    def read(self, max_bytes: int) -> bytes:
+        _require_at_most(self.size, max_bytes)
+        return read_range(self.archive, self.offset, self.size)
 
 
-def _cell_bytes(cell: bytes | None, max_bytes: int) -> bytes:
-    if cell is None:
-        raise Rejected(Reason.FILE_MISSING, "the row has no image")
-    _require_at_most(len(cell), max_bytes)
-    return cell
+@dataclass(slots=True)
+class InMemory:
+    data: bytes | None
+
+    @property
+    def size(self) -> int:
+        return len(self.data or b"")
+
+    def read(self, max_bytes: int) -> bytes:
+        if self.data is None:
+            raise Rejected(Reason.FILE_MISSING, "the row has no image")
+        _require_at_most(self.size, max_bytes)
+        return self.data
 
 
-def _parquet_payloads(path: Path, places: Sequence[Place], max_bytes: int) -> Iterator[tuple[int, Payload]]:
-    wanted = {place.offset or 0: position for position, place in enumerate(places)}
-    with reading(path), pq.ParquetFile(readable(path), buffer_size=1 << 20, pre_buffer=False) as file:
-        name, row = image_column(file.schema_arrow), 0
-        for group in range(file.num_row_groups):
-            end = row + file.metadata.row_group(group).num_rows
-            if wanted and min(wanted) < end:
-                for batch in file.iter_batches(16, [group], [name], use_threads=False):
-                    cells = pc.struct_field(batch[0], "bytes") if pa.types.is_struct(batch[0].type) else batch[0]
-                    for cell in cells:
-                        if row in wanted:
-                            yield wanted.pop(row), partial(_cell_bytes, cell.as_py(), max_bytes)
-                        row += 1
-                    if not wanted:
-                        return
-            row = end
+class Downloaded:
+    """A large body waits in a temporary file, and is in memory only while it is sent."""
+
+    def __init__(self, body: IO[bytes]) -> None:
+        self._body, self.size = body, body.seek(0, 2)
+
+    def read(self, max_bytes: int) -> bytes:
+        self._body.seek(0)
+        return self._body.read(max_bytes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InMemory, (self.read(self.size),)
+
+    def __del__(self) -> None:
+        self._body.close()

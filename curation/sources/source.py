@@ -42,14 +42,3 @@ class Source(ABC):
     def fingerprint(self) -> str:
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def sampled_digest(path: Path, block: int) -> str:
-    """A hash of a file's size, start, middle and end, for files too many or too large to read twice."""
-    size = path.stat().st_size
-    digest = hashlib.sha256(str(size).encode())
-    with path.open("rb") as file:
-        for start in (0, size // 2, max(0, size - block)):
-            file.seek(start)
-            digest.update(file.read(block))
-    return digest.hexdigest()

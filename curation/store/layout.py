@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-import pyarrow as pa
+if TYPE_CHECKING:  # decoder processes import this module, and need no Arrow
+    import pyarrow as pa
 
 # What became of one row, by column name. A kept row has no `reason`.
 Result = dict[str, Any]
@@ -21,7 +22,7 @@ class ShardWriter(Protocol):
 
 
 class Layout(Protocol):
-    def writer(self, attempt: Path, shard: int, rows: pa.Table) -> ShardWriter: ...
+    def writer(self, attempt: Path, shard: int, rows: "pa.Table") -> ShardWriter: ...
 
     def tables(self, root: Path, shard: int) -> list[Path]:
         """The Parquet files that together have every row of a published shard."""

@@ -6,13 +6,16 @@ import numpy as np
 import open_clip
 import pyarrow.parquet as pq
 import pytest
+import timm
 import torch
 from safetensors.torch import save_file
 
 from pairsift import PairsiftError
+from pairsift.curation.encoders import layers
 from pairsift.curation.encoders.checkpoints import find_checkpoint
+from pairsift.curation.encoders.clip import is_standard_clip
 from pairsift.curation.encoders.encoder import Encoder, load_encoder
-from pairsift.curation.encoders.fast import is_standard
+from pairsift.curation.encoders.siglip import TIMM_TOWERS, is_standard_siglip
 from pairsift.schemas.options import DEFAULT_MODEL
 from tests.support.data import CAPTIONS, SHARED, photo, pixels
 
@@ -29,7 +32,8 @@ def by_open_clip(name, images, texts, pretrained=None):
 
 
 def by_us(encoder, images, texts, exact=False):
-    return encoder.embed_images([encoder.prepare(image) for image in images], exact), encoder.embed_texts(texts, exact)
+    resized = [encoder.preprocessor.resize(np.asarray(image), exact or encoder.preprocessor.exact) for image in images]
+    return encoder.embed_images(resized, exact), encoder.embed_texts(texts, exact)
 
 
 def assert_identical(ours, reference):
@@ -55,7 +59,7 @@ def reference(clip):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_float32_is_open_clip(clip, reference, device):
-    assert is_standard(clip)
+    assert is_standard_clip(clip)
     assert_identical(by_us(load_encoder(clip, device, "fp32"), IMAGES, TEXTS), reference)
 
 
@@ -66,11 +70,22 @@ def test_half_precision_is_within_tolerance_and_can_be_exact(clip, reference, de
     assert_identical(by_us(encoder, IMAGES, TEXTS, exact=True), reference)
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-def test_packed_weights_give_the_same_vectors(clip, reference, monkeypatch):
-    """Only bf16 is packed in use, but this way the code also runs on processors without it."""
-    monkeypatch.setattr("pairsift.curation.encoders.transformer._is_worth_packing", lambda _: True)
-    assert_identical(by_us(Encoder(clip, "cpu", "fp32"), IMAGES, TEXTS), reference)
+def test_a_gpus_precision_is_within_tolerance(clip, reference):
+    assert_within_tolerance(by_us(Encoder(clip, "cpu", "fp16"), IMAGES, TEXTS), reference)
+
+
+@pytest.mark.parametrize("lacking", ["_linear_pointwise", "_reorder_linear_weight", "_is_avx512_bf16_supported"])
+def test_a_pytorch_without_a_private_call_gives_the_same_vectors(clip, reference, monkeypatch, lacking):
+    if lacking == "_is_avx512_bf16_supported":
+        monkeypatch.delattr(torch.cpu, lacking)
+    else:
+        monkeypatch.setattr(torch.ops.mkldnn, lacking, lambda: "another signature")
+    for probe in ("cpu_runs_bf16", "onednn_is_callable"):
+        monkeypatch.setattr(layers, probe, getattr(layers, probe).__wrapped__)
+    assert not (layers.cpu_runs_bf16() and layers.onednn_is_callable())
+    encoder = Encoder(clip, "cpu", "bf16")
+    assert_within_tolerance(by_us(encoder, IMAGES[:2], TEXTS[:2]), [part[:2] for part in reference])
+    assert_identical(by_us(encoder, IMAGES[:2], TEXTS[:2], exact=True), [part[:2] for part in reference])
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the COCO sample")
@@ -82,27 +97,24 @@ def test_the_default_precision_on_coco(clip):
     assert_within_tolerance(by_us(load_encoder(clip, "auto", "auto"), images, texts), reference)
 
 
-def test_resizing_is_the_models_own_at_any_shape(clip):
-    encoder, transform = load_encoder(clip, "cpu", "fp32"), open_clip.image_transform(224, False, (0,) * 3, (1,) * 3)
-    for size in [
-        (224, 224),
-        (225, 224),
-        (224, 227),
-        (1, 1),
-        (2, 190),
-        *np.random.default_rng(0).integers(20, 900, (40, 2)),
-    ]:
-        image = IMAGES[0].resize(tuple(size))
-        assert torch.equal(encoder.prepare(image), (transform(image) * 255).round().byte().permute(1, 2, 0))
-
-
-def test_siglip_takes_the_plain_path():
+def test_siglip_is_open_clips():
     siglip = find_checkpoint("hf-hub:timm/ViT-B-16-SigLIP")
-    images, texts = IMAGES[:3], TEXTS[:3]
-    ours = by_us(Encoder(siglip, precision="fp32"), images, texts)
-    assert not is_standard(siglip)
-    assert_identical(ours, by_open_clip(siglip.open_clip_name, images, texts))
+    images, texts = IMAGES[:3], [*TEXTS[:3], *TEXTS[-5:], "\u200b"]
+    encoder, reference = Encoder(siglip, precision="bf16"), by_open_clip(siglip.open_clip_name, images, texts)
+    assert is_standard_siglip(siglip)
+    assert_identical(by_us(encoder, images, texts, exact=True), reference)
+    assert_within_tolerance(ours := by_us(encoder, images, texts), reference)
     assert (ours[0] @ ours[1].T).argmax(1).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", TIMM_TOWERS)
+def test_siglips_towers_are_as_timm_builds_them(name):
+    with torch.device("meta"):
+        trunk = timm.create_model(name)
+    activations = {type(part.mlp.act).__name__ for part in [*trunk.blocks, trunk.attn_pool]}
+    layer_count, heads, activation = TIMM_TOWERS[name]
+    assert activations == {{"gelu": "GELU", "gelu_tanh": "GELUTanh"}[activation]}
+    assert (len(trunk.blocks), trunk.blocks[0].attn.num_heads, trunk.attn_pool.num_heads) == (layer_count, heads, heads)
 
 
 @pytest.mark.parametrize(("vision", "fast"), [({}, True), ({"pool_type": "avg"}, False)])
@@ -116,7 +128,7 @@ def test_a_local_model_with_other_sizes_and_gelu(tmp_path, vision, fast):
     save_file(open_clip.CLIP(**config).state_dict(), tmp_path / "open_clip_model.safetensors")
     (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
     checkpoint = find_checkpoint(str(tmp_path))
-    assert is_standard(checkpoint) == fast and str(tmp_path) not in checkpoint.record.model_dump_json()
+    assert is_standard_clip(checkpoint) == fast and str(tmp_path) not in checkpoint.record.model_dump_json()
     assert_identical(
         by_us(Encoder(checkpoint, "cpu", "fp32"), IMAGES, TEXTS), by_open_clip(f"local-dir:{tmp_path}", IMAGES, TEXTS)
     )

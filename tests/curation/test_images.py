@@ -9,6 +9,7 @@ from PIL import Image
 from pairsift.curation.images.copies import Copier
 from pairsift.curation.images.decoding import Picture, is_flat
 from pairsift.curation.images.faces import blur_boxes, parse_boxes
+from pairsift.curation.images.resizing import Resize
 from pairsift.schemas.options import ImageOptions
 from pairsift.schemas.reasons import Rejected
 from tests.support.data import CAPTIONS, encoded, photo, pixels, unavailable_card
@@ -17,9 +18,9 @@ CAT = pixels(photo()).convert("RGB")
 
 
 def shown(data):
-    with Picture(data, 120_000_000).pixels() as image:
-        assert image.mode == "RGB"
-        return image
+    image = Image.fromarray(Picture(data, 120_000_000).pixels())
+    assert image.mode == "RGB"
+    return image
 
 
 def difference(first, second):
@@ -60,10 +61,9 @@ def test_exif_orientation(orientation, kind):
     exif[0x0112] = orientation
     data = encoded(CAT, kind, exif=exif)
     picture, expected = Picture(data, 10**6), ImageOps.exif_transpose(pixels(data))
-    with picture.pixels() as image:
-        assert difference(image, expected) == 0
-    with picture.pixels(scale=0.1):
-        assert picture.upright_size == expected.size == (CAT.size[::-1] if orientation > 4 else CAT.size)
+    assert difference(picture.pixels(), expected) == 0
+    picture.pixels(scale=0.1)
+    assert picture.upright_size == expected.size == (CAT.size[::-1] if orientation > 4 else CAT.size)
 
 
 @pytest.mark.parametrize("only_if_bigger", [False, True])
@@ -75,10 +75,8 @@ def test_copies_are_img2datasets_byte_for_byte(mode, only_if_bigger):
     for size in [(64, 64), (64, 30), (65, 64), *np.random.default_rng(0).integers(9, 200, (40, 2))]:
         data = encoded(CAT.resize(tuple(size)))
         picture = Picture(data, 10**6)
-        with picture.pixels() as image:
-            assert (
-                Copier(ImageOptions(**settings)).copy(picture, image, ()) == Resizer(**settings)(io.BytesIO(data))[:3]
-            )
+        copy = Copier(ImageOptions(**settings)).copy(picture, picture.pixels(), ())
+        assert copy == Resizer(**settings)(io.BytesIO(data))[:3]
 
 
 def claiming(width, height):
@@ -119,8 +117,58 @@ def test_damage_gives_an_image_or_a_reason(kind):
 
 
 def test_cards_are_flat_and_photos_are_not():
-    assert is_flat(shown(unavailable_card()))
-    assert not any(is_flat(shown(photo(name))) for name in CAPTIONS)
+    assert is_flat(np.asarray(shown(unavailable_card())))
+    assert not any(is_flat(np.asarray(shown(photo(name)))) for name in CAPTIONS)
+
+
+def test_flatness_is_judged_on_the_pixels_that_stored_datasets_used():
+    random, verdicts = np.random.default_rng(0), set()
+    for _ in range(300):
+        levels = random.choice(6, random.integers(1, 90, 2), p=[0.3, 0.3, 0.1, 0.1, 0.1, 0.1])
+        image = Image.fromarray(levels.astype(np.uint8)).convert("RGB")
+        counts = sorted(count for count, _ in image.resize((16, 16), Image.Resampling.NEAREST).getcolors())
+        verdicts.add(flat := is_flat(np.asarray(image)))
+        assert flat == (sum(counts[-2:]) >= 0.6 * 256)
+    assert verdicts == {False, True}
+
+
+def test_any_jpeg_gives_pillows_pixels_at_any_scale():
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        image = CAT.resize(tuple(random.integers(3, 260, 2))).convert(random.choice(["RGB", "RGB", "L", "CMYK"]))
+        how = {"subsampling": int(random.integers(3)), "progressive": bool(random.integers(2))}
+        data, scale = encoded(image, **how), random.choice([1, 1, 0.5, 0.3, 0.1])
+        expected = pixels(data)
+        if scale <= 0.5:
+            expected.draft(None, (int(image.width * scale) + 1, int(image.height * scale) + 1))
+        np.testing.assert_array_equal(Picture(data, 10**6).pixels(scale), expected.convert("RGB"))
+
+
+def test_a_cut_jpeg_is_refused_and_one_with_stray_bytes_is_read():
+    whole = encoded(CAT)
+    with pytest.raises(Rejected, match="truncated"):
+        shown(whole[: len(whole) // 2])
+    assert difference(shown(whole.replace(b"\xff\xdb", b"stray\xff\xdb", 1)), shown(whole)) == 0
+
+
+@pytest.mark.parametrize("interpolation", ["bicubic", "bilinear"])
+@pytest.mark.parametrize("size", [224, (96, 160)])
+@pytest.mark.parametrize("mode", ["shortest", "longest", "squash"])
+def test_resizing_is_open_clips_at_any_shape(mode, size, interpolation):
+    import open_clip
+
+    steps = {"resize_mode": mode, "interpolation": interpolation, "fill_color": 7}
+    resize, transform = (
+        Resize.of(steps | {"size": size}),
+        open_clip.image_transform(size, False, (0,) * 3, (1,) * 3, **steps),
+    )
+    shapes = [(224, 224), (225, 224), (224, 227), (1, 1), (2, 190), (4000, 2500)]
+    for shape in [*shapes, *np.random.default_rng(0).integers(20, 900, (20, 2))]:
+        image = CAT.resize(tuple(shape))
+        expected = (transform(image) * 255).round().permute(1, 2, 0).numpy()
+        np.testing.assert_array_equal(resize(np.asarray(image)), expected)
+        errors = np.abs(resize(np.asarray(image), exact=False) - expected)
+        assert errors.max() <= 2 and errors.mean() < 0.05
 
 
 def test_boxes_are_blurred_whichever_way_up_they_were_measured():

@@ -79,7 +79,7 @@ def test_scores_rows_and_files_are_as_documented(web, curate, tmp_path):
 
 def test_repeated_images_and_captions_are_fetched_and_embedded_once(web, curate, cat, monkeypatch):
     embedded = []
-    for name in ("embed_images", "embed_texts"):
+    for name in ("embed_images", "embed_tokens"):
         real = getattr(Encoder, name)
         monkeypatch.setattr(Encoder, name, lambda self, items, real=real: embedded.extend(items) or real(self, items))
     urls = [cat, web.serve("/same-cat.png", photo()), web.serve("/coffee.png", photo("coffee.png"))]

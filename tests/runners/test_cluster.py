@@ -1,6 +1,7 @@
 """A scheduler, two workers and an S3 server, and what happens when parts of them fail."""
 
 import asyncio
+import hashlib
 import os
 import resource
 import signal
@@ -22,7 +23,17 @@ from pairsift.curation.index import building
 from pairsift.curation.store import locking
 from tests.support.cluster import dask_cluster, free_port, relay, s3_environment, s3_server
 from tests.support.commands import start
-from tests.support.data import CAPTIONS, CAT, downloaded_rows, outcomes, photo, small_jpeg, wait_until, write_list
+from tests.support.data import (
+    CAPTIONS,
+    CAT,
+    dataset_rows,
+    downloaded_rows,
+    outcomes,
+    photo,
+    small_jpeg,
+    wait_until,
+    write_list,
+)
 from tests.support.embeddings import MODEL, import_synthetic, synthetic, write_part
 from tests.support.web import gated
 
@@ -157,19 +168,19 @@ def test_a_disk_that_fills_is_a_clear_error_and_the_run_resumes(web, listed, tmp
     assert pairsift.check(tmp_path / "out").ok
 
 
-@pytest.mark.parametrize(("workers", "runs"), [(1, 2), (2, 1)])
-def test_an_image_that_kills_the_decoder_becomes_a_reject(web, listed, tmp_path, workers, runs):
+@pytest.mark.parametrize(("command", "workers"), [("download", 1), ("download", 2), ("curate", 1)])
+def test_an_image_that_kills_the_decoder_becomes_a_reject(web, listed, tmp_path, command, workers):
     web.serve("/4", b"deadly")
     (tmp_path / "sitecustomize.py").write_text(
         "import os, PIL.Image as I\nreal = I.open\n"
         "I.open = lambda file, **how: os.kill(os.getpid(), 9) if file.getvalue() == b'deadly' else real(file, **how)"
     )
     flags = ["-o", tmp_path / "out", "--shard-size", 12, "--allow-private-hosts", "--workers", workers]
-    codes = [
-        start("download", listed, *flags, env=os.environ | {"PYTHONPATH": str(tmp_path)}).wait() for _ in range(runs)
-    ]
-    found = outcomes(downloaded_rows(tmp_path / "out"))
-    assert codes == [-9, 0][-runs:] and found[4] == "decoder_crash" and found.count("kept") == 20
+    flags += ["--threshold", "none"] if command == "curate" else []
+    assert start(command, listed, *flags, env=os.environ | {"PYTHONPATH": str(tmp_path)}).wait() == 0
+    rows = (dataset_rows if command == "curate" else downloaded_rows)(tmp_path / "out")
+    assert outcomes(rows)[4] == "decoder_crash" and outcomes(rows).count("kept") == 20
+    assert rows[4]["sha256"] == hashlib.sha256(b"deadly").hexdigest()
 
 
 def test_with_more_workers_than_the_per_host_limit_each_uses_a_host_part_of_the_time():

@@ -1,0 +1,123 @@
+"""Running a batch on a CPU or a GPU."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pairsift.schemas.errors import PairsiftError
+
+
+class Cpu:
+    """Each thread that calls it is a core's worth of work."""
+
+    torch_device = torch.device("cpu")
+
+    def upload(self, array: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(array)
+
+    def stack(self, arrays: Sequence[NDArray[Any]]) -> Tensor:
+        return torch.stack([torch.from_numpy(array) for array in arrays])
+
+    def run(self, compute: Callable[[], Tensor]) -> Tensor:
+        with _strict_settings.applied(), torch.inference_mode():
+            return compute()
+
+
+class Gpu:
+    """Threads take turns to queue a batch, and then wait apart. So one batch is sent while another computes."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.torch_device = torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
+        self._copies = torch.cuda.Stream(self.torch_device)  # type: ignore[no-untyped-call]
+        self._queueing = threading.Lock()
+
+    def upload(self, array: NDArray[Any]) -> Tensor:
+        """Only a copy from pinned memory leaves the caller free to go on."""
+        return torch.from_numpy(array).pin_memory().to(self.torch_device, non_blocking=True)
+
+    def stack(self, arrays: Sequence[NDArray[Any]]) -> Tensor:
+        parts = [torch.from_numpy(array) for array in arrays]
+        pinned = torch.empty((len(parts), *parts[0].shape), dtype=parts[0].dtype, pin_memory=True)
+        with torch.cuda.stream(self._copies):
+            stacked = torch.stack(parts, out=pinned).to(self.torch_device, non_blocking=True)
+        (computing := torch.cuda.current_stream()).wait_stream(self._copies)
+        stacked.record_stream(computing)
+        return stacked
+
+    def run(self, compute: Callable[[], Tensor]) -> Tensor:
+        done = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call]  # sleep, and leave the core to decoders
+        with self._queueing, torch.cuda.device(self.torch_device), _strict_settings.applied(), torch.inference_mode():
+            result = compute().to("cpu", non_blocking=True)
+            done.record()
+        done.synchronize()
+        return torch.from_numpy(np.array(result.numpy()))  # out of pinned memory, which is scarce
+
+
+Device = Cpu | Gpu
+
+
+def open_device(name: str) -> Device:
+    device = choose_device(name)
+    return Gpu(device) if device.type == "cuda" else Cpu()
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise PairsiftError(f"PyTorch finds no device {name}. Use --device cpu.")
+    return device
+
+
+def gpu_count(device: str) -> int:
+    return torch.cuda.device_count() if device in ("auto", "cuda") else int(device != "cpu")
+
+
+class _StrictSettings:
+    """PyTorch's switches are global to the process, so ours hold only while one of our batches is under way."""
+
+    def __init__(self) -> None:
+        self._users, self._changing, self._undo = 0, threading.Lock(), ExitStack()
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        with self._changing:
+            if not self._users:
+                self._apply()
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._changing:
+                self._users -= 1
+                if not self._users:
+                    self._undo.close()
+
+    def _apply(self) -> None:
+        backends: Any = torch.backends
+        # cuDNN's attention makes a plan for each shape, and batches come in many.
+        self._undo.callback(backends.cuda.enable_cudnn_sdp, backends.cuda.cudnn_sdp_enabled())
+        backends.cuda.enable_cudnn_sdp(False)
+        # float32 must be real, though the host program may have allowed TF32 or bf16 in its place.
+        if hasattr(backends, "fp32_precision"):  # since PyTorch 2.9
+            for backend in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv):
+                if backend.fp32_precision in ("tf32", "bf16"):
+                    self._set(backend, "fp32_precision", "ieee")
+        else:
+            self._set(backends.cudnn, "allow_tf32", False)
+            self._undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+
+    def _set(self, backend: object, name: str, value: object) -> None:
+        self._undo.callback(setattr, backend, name, getattr(backend, name))
+        setattr(backend, name, value)
+
+
+_strict_settings = _StrictSettings()

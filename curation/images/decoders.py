@@ -1,0 +1,50 @@
+"""The processes that decode images. Pillow and OpenCV are set up there, and never in the host program."""
+
+import io
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import TypeVar
+
+import cv2
+from PIL import Image
+
+from pairsift.curation.images.copies import Copier
+from pairsift.curation.images.decoding import Picture, Pixels
+from pairsift.curation.images.resizing import Resize
+from pairsift.curation.processes import ProcessPool
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.options import FetchOptions, ImageOptions
+from pairsift.schemas.reasons import Rejected
+
+Output = TypeVar("Output")
+_MAX_PIXELS, _LARGE_PIXELS = FetchOptions.model_fields["max_pixels"].default, 16_000_000
+# A server's threads decode what visitors upload.
+_one_large_image = threading.Lock()
+
+
+def prepared(data: bytes, prepare: Callable[[Pixels], Output], label: str = "A stored image") -> Output:
+    """For an image that is no row of a list, so that a fault in it is an error and not a reject."""
+    try:
+        picture = Picture(data, _MAX_PIXELS)
+        with _one_large_image if picture.pixel_count > _LARGE_PIXELS else nullcontext():
+            return prepare(picture.pixels())
+    except Rejected as problem:
+        raise PairsiftError(f"{label} cannot be used ({problem.reason}: {problem.detail}).") from None
+
+
+def decoder_pool(cores: int) -> ProcessPool:
+    """A process is idle while its results are collected or it waits for a disk, so there are a few spare."""
+    return ProcessPool(cores + -(-cores // 4), _set_up)
+
+
+def _set_up() -> None:
+    warnings.simplefilter("ignore")
+    Image.MAX_IMAGE_PIXELS = None  # Picture has the cap
+    cv2.setNumThreads(1)
+    # A library that crashes on any image must stop the run here, and not be taken for a fault of each row.
+    Image.new("RGB", (32, 32)).save(file := io.BytesIO(), "JPEG")
+    picture = Picture(file.getvalue(), max_pixels=32 * 32)
+    Resize((8, 8), "squash", bilinear=False)(pixels := picture.pixels(), exact=False)
+    Copier(ImageOptions(image_size=12)).copy(picture, pixels, ())

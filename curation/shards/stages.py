@@ -1,0 +1,73 @@
+"""The one path from image files to results: decoder processes, then the model, with bounded queues between."""
+
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, TypeVar
+
+from pairsift.curation.images.decoders import decoder_pool
+
+if TYPE_CHECKING:
+    from pairsift.curation.encoders.encoder import Encoder
+
+Input = TypeVar("Input")
+Output = TypeVar("Output")
+
+# Images that go to a decoder together.
+_CHUNK, _GPU_CHUNK = 16, 32
+# Batches queued on a GPU at once, and the seconds that a part of one waits for the rest.
+_GPU_THREADS, _GPU_PATIENCE = 3, 0.06
+
+
+class Stages:
+    """A thread takes one chunk of images through the stages, and waits at each. So the threads bound every queue."""
+
+    def __init__(self, cores: int, encoder: "Encoder | None" = None) -> None:
+        self.cores, self.decoders = cores, decoder_pool(cores)
+        self.chunk_size, at_the_model = _CHUNK, 0
+        # Also for an owner with no moment at which to close, such as a gallery's reranker.
+        self._closers = [weakref.finalize(self, self.decoders.close)]
+        if encoder:
+            from pairsift.curation.encoders.batching import Batcher  # `download` loads no PyTorch
+
+            if encoder.on_gpu:
+                self.chunk_size, at_the_model = _GPU_CHUNK, 2 * _GPU_THREADS * encoder.image_batch // _GPU_CHUNK
+                self.model = Batcher(_GPU_THREADS, _GPU_PATIENCE)
+            else:
+                self.chunk_size, at_the_model = encoder.image_batch, 2 * cores
+                self.model = Batcher(cores, patience=0)
+            self._closers.append(weakref.finalize(self, self.model.close))
+        self._under_way = self.decoders.size + at_the_model + 1
+        self._threads = ThreadPoolExecutor(self._under_way, "pairsift-chunk")
+
+    def map(
+        self,
+        work: Callable[[Input], Output],
+        chunks: Iterable[Input | None],
+        on_room: Callable[[], None] = lambda: None,
+    ) -> Generator[Output]:
+        """The results in order. A chunk of None means that none is ready.
+
+        Calls `on_room` when the stages could take another caller's chunks too.
+        """
+        running: deque[Future[Output]] = deque()
+        try:
+            for chunk in chunks:
+                if chunk is not None:
+                    running.append(self._threads.submit(work, chunk))
+                elif len(running) < self._under_way:
+                    on_room()
+                while running and (running[0].done() or len(running) > 1.5 * self._under_way):
+                    yield running.popleft().result()
+            on_room()
+            while running:
+                yield running.popleft().result()
+        finally:
+            for future in running:
+                future.cancel()
+
+    def close(self) -> None:
+        for close in self._closers:
+            close()
+        self._threads.shutdown(cancel_futures=True)
