@@ -1,0 +1,42 @@
+"""What a user would write in place of `curate`: open_clip and a DataLoader with a process for each core.
+
+It hashes and stores nothing. Run as a module, it prints how long it took once the model was loaded.
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import open_clip
+import pyarrow.parquet as pq
+import torch
+from PIL import Image
+
+
+@torch.inference_mode()
+def plain_scores(model_name, listed, half, rows=None):
+    """The scores, and the seconds that the loop took. Without `half`, they are the float32 reference."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model, transform = open_clip.create_model_from_pretrained(model_name, device=device)
+    model, tokenizer = model.eval(), open_clip.get_tokenizer(model_name)
+    pairs, started = pq.read_table(listed)[:rows].to_pylist(), time.monotonic()
+
+    def load(batch):
+        images = torch.stack([transform(Image.open(listed.parent / pair["path"])) for pair in batch])
+        return images, tokenizer([pair["caption"] for pair in batch])
+
+    on_gpu, cores = device == "cuda", len(os.sched_getaffinity(0))
+    loader = torch.utils.data.DataLoader(
+        pairs, 128 if on_gpu else 32, num_workers=cores, collate_fn=load, pin_memory=on_gpu
+    )
+    scores = []
+    with torch.autocast(device, enabled=half), torch.backends.cudnn.flags(enabled=True, allow_tf32=half):
+        for images, ids in loader:
+            images, ids = images.to(device, non_blocking=True), ids.to(device, non_blocking=True)
+            scores.append((model.encode_image(images, True) * model.encode_text(ids, True)).float().sum(1))
+    return torch.cat(scores).cpu().numpy(), time.monotonic() - started
+
+
+if __name__ == "__main__":
+    print(plain_scores(sys.argv[1], Path(sys.argv[2]), half=sys.argv[3] == "half")[1])
