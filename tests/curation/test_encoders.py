@@ -1,14 +1,11 @@
 """The encoder against open_clip itself in float32, with real weights and real photos."""
 
-import json
-
 import numpy as np
 import open_clip
 import pyarrow.parquet as pq
 import pytest
 import timm
 import torch
-from safetensors.torch import save_file
 
 from pairsift import PairsiftError
 from pairsift.curation.encoders import layers
@@ -18,6 +15,7 @@ from pairsift.curation.encoders.encoder import Encoder, load_encoder
 from pairsift.curation.encoders.siglip import TIMM_TOWERS, is_standard_siglip
 from pairsift.schemas.options import DEFAULT_MODEL
 from tests.support.data import CAPTIONS, SHARED, photo, pixels
+from tests.support.models import local_model
 
 IMAGES = [pixels(photo(name)).convert("RGB") for name in CAPTIONS]
 TEXTS = [*CAPTIONS.values(), "", "Ünïcödé &amp; 猫 🐈", "many words " * 900, "a <end_of_text> b", " " * 5000 + "cat"]
@@ -119,15 +117,7 @@ def test_siglips_towers_are_as_timm_builds_them(name):
 
 @pytest.mark.parametrize(("vision", "fast"), [({}, True), ({"pool_type": "avg"}, False)])
 def test_a_local_model_with_other_sizes_and_gelu(tmp_path, vision, fast):
-    config = {
-        "embed_dim": 32,
-        "vision_cfg": {"image_size": 56, "layers": 2, "width": 96, "head_width": 32, "patch_size": 14} | vision,
-        "text_cfg": {"context_length": 20, "width": 64, "heads": 2, "layers": 2},
-    }
-    torch.manual_seed(0)
-    save_file(open_clip.CLIP(**config).state_dict(), tmp_path / "open_clip_model.safetensors")
-    (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
-    checkpoint = find_checkpoint(str(tmp_path))
+    checkpoint = find_checkpoint(local_model(tmp_path, **vision))
     assert is_standard_clip(checkpoint) == fast and str(tmp_path) not in checkpoint.record.model_dump_json()
     assert_identical(
         by_us(Encoder(checkpoint, "cpu", "fp32"), IMAGES, TEXTS), by_open_clip(f"local-dir:{tmp_path}", IMAGES, TEXTS)
