@@ -29,7 +29,7 @@ Vectors = NDArray[np.float32]
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _GPU_BATCH = 256
 # A core's batch is as large as keeps its matrix products efficient, and no larger.
-_CPU_BATCH_TOKENS, _CPU_BATCH, _CPU_TEXT_BATCH = 1600, 32, 64
+_CPU_BATCH_TOKENS, _CPU_BATCH, _CPU_TEXT_BATCH = 800, 32, 32
 
 
 class Model(Protocol):

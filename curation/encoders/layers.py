@@ -52,6 +52,17 @@ def layer_norm(weights: Weights, name: str, dtype: torch.dtype, eps: float = 1e-
     return lambda x: functional.layer_norm(x.to(dtype), weight.shape, weight, bias, eps)
 
 
+def attention(queries: Tensor, keys: Tensor, values: Tensor, causal: bool) -> Tensor:
+    """Each is [sequence, head, token, feature]."""
+    if not (queries.is_cpu and queries.dtype == torch.bfloat16 and cpu_runs_bf16()):
+        return functional.scaled_dot_product_attention(queries, keys, values, is_causal=causal)
+    # PyTorch's fused kernel multiplies in MKL, which takes twice as long as these products in oneDNN.
+    scores = (queries * queries.shape[-1] ** -0.5) @ keys.contiguous().mT
+    if causal:
+        scores += torch.full(scores.shape[-2:], -torch.inf, dtype=scores.dtype).triu_(1)
+    return scores.softmax(-1) @ values
+
+
 @cache
 def cpu_runs_bf16() -> bool:
     """Whether the processor has bf16 instructions. Emulated bf16 is slower than float32."""

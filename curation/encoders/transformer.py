@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pairsift.curation.encoders.devices import Device
-from pairsift.curation.encoders.layers import Linear, Weights, layer_norm, linear
+from pairsift.curation.encoders.layers import Linear, Weights, attention, layer_norm, linear
 
 _QUICK_GELU_SCALE = 1.702
 
@@ -104,7 +104,7 @@ class Block:
             (query,) = by_head(self._query(sequences.pick(normed, self._pooled)), *shape)
             attended = functional.scaled_dot_product_attention(query, parts[0], parts[1], sequences.visible).flatten(1)
         else:
-            attended = functional.scaled_dot_product_attention(parts[0], parts[1], parts[2], is_causal=self._causal)
+            attended = attention(parts[0], parts[1], parts[2], self._causal)
             attended = sequences.pack(attended.transpose(1, 2).reshape(-1, self._width))
         x += self._project_out(attended)
         normed = self._norm_2(x)

@@ -53,7 +53,7 @@ class Decoded:
 
 
 def decode(options: CollectOptions, request: Request) -> Decoded:
-    decoded, started = Decoded(), time.monotonic()
+    decoded, started = Decoded(), time.process_time()
     try:
         data = identify(request.item, options.max_bytes, decoded)
         boxes = _check_rows(request.item, decoded)
@@ -66,7 +66,7 @@ def decode(options: CollectOptions, request: Request) -> Decoded:
                 _for_curate(picture, boxes, options, request, decoded)
     except Rejected as problem:
         decoded.reject_rest(request.item, problem)
-    decoded.decode_seconds = time.monotonic() - started - decoded.copy_seconds
+    decoded.decode_seconds = time.process_time() - started - decoded.copy_seconds
     return decoded
 
 
@@ -134,7 +134,7 @@ def _for_curate(
         decoded.pixels = steps.resize(pixels, steps.exact)
         decoded.tokens = {row.caption: steps.tokenize(row.caption) for row in request.item.rows if row.caption}
     if request.wants_copy:
-        copier, started = Copier(options), time.monotonic()
+        copier, started = Copier(options), time.process_time()
         scale = copier.scale(picture) if picture.pixel_count > _COPIED_FROM_ALL_PIXELS else 1
         try:
             if pixels is None or scale <= 0.5:
@@ -143,4 +143,4 @@ def _for_curate(
             decoded.copy = copier.copy(picture, pixels, boxes)
         except Rejected as problem:  # it matters only if a row is kept
             decoded.copy = problem
-        decoded.copy_seconds = time.monotonic() - started
+        decoded.copy_seconds = time.process_time() - started
