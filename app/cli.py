@@ -1,5 +1,6 @@
 """The `pairsift` command."""
 
+import atexit
 import gc
 import io
 import json
@@ -58,6 +59,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a caption may hold what the terminal's encoding cannot
     gc.set_threshold(20_000)  # by default the collector keeps walking the large heap of our imports
+    atexit.register(gc.freeze)  # and it walks that heap several more times at exit
     try:
         _application(next((word for word in arguments if word in COMMANDS), None))(arguments, prog_name="pairsift")
     except PairsiftError as error:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -105,11 +106,19 @@ def _from_architecture(name: str) -> Checkpoint:
     return Checkpoint(_record(name, None, weights, config, published), weights, architecture, source)
 
 
+def _sha256(weights: Path) -> str:
+    """The hub's cache names each large file by its hash, which saves reading gigabytes at every start."""
+    stored = weights.resolve()
+    if stored.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", stored.name):
+        return stored.name
+    with weights.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def _record(
     name: str, revision: str | None, weights: Path, config: dict[str, Any], preprocessing: dict[str, Any]
 ) -> ModelRecord:
-    with weights.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    digest = _sha256(weights)
     steps = {key: preprocessing.get(key, default) for key, default in _OPEN_CLIP_PREPROCESSING.items()}
     steps["size"] = config["vision_cfg"].get("image_size", 224)
     record = ModelRecord(name=name, revision=revision, weights_sha256=digest, config=config, preprocessing=steps)

@@ -1,5 +1,7 @@
 """The encoder against open_clip itself in float32, with real weights and real photos."""
 
+import hashlib
+
 import numpy as np
 import open_clip
 import pyarrow.parquet as pq
@@ -122,6 +124,11 @@ def test_a_local_model_with_other_sizes_and_gelu(tmp_path, vision, fast):
     assert_identical(
         by_us(Encoder(checkpoint, "cpu", "fp32"), IMAGES, TEXTS), by_open_clip(f"local-dir:{tmp_path}", IMAGES, TEXTS)
     )
+
+
+def test_a_cached_models_recorded_hash_is_its_files(clip):
+    with clip.weights.open("rb") as file:
+        assert clip.record.weights_sha256 == hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def test_openai_weights_get_quick_gelu_under_any_name(clip, reference):
