@@ -57,6 +57,12 @@ class ProcessPool:
         self._idle: list[_Process] = []
         self._closed = False
 
+    def start(self, count: int) -> None:
+        """Have this many processes get ready now, without waiting for them."""
+        with self._changing:
+            self._idle += [_Process(self._setup) for _ in range(count - len(self._all))]
+            self._all.update(self._idle)
+
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result | Crashed]:
         """Apply `function` to the items in one process, and wait for the results."""
         with suppress(_Lost), self._slots:
@@ -141,12 +147,14 @@ class _Process:
                 env=os.environ | _ENVIRONMENT | {"PYTHONPATH": path},
                 process_group=0,  # Ctrl-C is for the parent
             )
-        self._setup: Callable[[], object] | None = setup
+        self._is_ready = False
+        with suppress(ConnectionError):  # the first call says why
+            _send(self._socket, _packed(setup))
 
     def call(self, function: Callable[[Item], Result], items: Sequence[Item]) -> tuple[list[Result], Exception | None]:
         message = _packed((function, items))
-        if self._setup:
-            self._start()
+        if not self._is_ready:
+            self._wait_until_ready()
         try:
             _send(self._socket, message)
             reply: tuple[list[Result], Exception | None] = _receive(self._socket)
@@ -154,10 +162,9 @@ class _Process:
             raise _Lost from None
         return reply
 
-    def _start(self) -> None:
+    def _wait_until_ready(self) -> None:
         assert self._child.stderr
         try:
-            _send(self._socket, _packed(self._setup))
             _receive(self._socket)
         except (EOFError, ConnectionError):
             said = self._child.stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
@@ -166,7 +173,7 @@ class _Process:
                 f"A helper process does not start ({cause}). Check the installation and the free memory."
             ) from None
         self._child.stderr.close()
-        self._setup = None
+        self._is_ready = True
 
     def is_alive(self) -> bool:
         return self._child.poll() is None

@@ -18,7 +18,6 @@ from pairsift.curation.verification.handouts import add_content, write_handouts
 from pairsift.pipelines.each import run_each
 from pairsift.pipelines.progress import Progress
 from pairsift.runners.placement import place
-from pairsift.runners.workers import Worker
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import RankingOptions
 from pairsift.schemas.index import MODALITIES
@@ -113,5 +112,5 @@ def _ranker(root: Path, ranking: str, _run: str) -> Ranker:
     return Ranker(Dataset(root), RankingOptions.model_validate_json(ranking))
 
 
-def _propose(run: str, task: proposing.ProposeTask, _: Worker) -> None:
+def _propose(run: str, task: proposing.ProposeTask) -> None:
     proposing.propose(_ranker(task.proposer.root, task.proposer.ranking.model_dump_json(), run), task)

@@ -21,6 +21,7 @@ from pairsift.curation.store.resuming import begin
 from pairsift.curation.store.source_columns import stored_schema
 from pairsift.curation.store.takedowns import Takedowns
 from pairsift.pipelines.progress import Progress, following
+from pairsift.pipelines.shards import run_shards
 from pairsift.runners.placement import place
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import KEPT, Manifest
@@ -90,9 +91,8 @@ class Collection:
     def _process(self, stage: str, tasks: list[ShardTask]) -> int:
         if not tasks:
             return 0
-        from pairsift.pipelines.shards import run_shards  # Beam takes seconds to import
-
         placement = place(self.options, len(tasks), self.cores_per_worker)
+        rows = planned_rows(self.folder, self._manifest, (task.shard for task in tasks))
         job = Job(
             run_id=uuid.uuid4().hex,
             folder=self.folder,
@@ -102,9 +102,9 @@ class Collection:
             threshold=self._manifest.threshold,
             source_schema=stored_schema(self._manifest),
             workers=min(placement.workers, len(tasks)),
+            rows=rows,
             known_good=self._known_good_urls(),
         )
-        rows = planned_rows(self.folder, self._manifest, (task.shard for task in tasks))
         self.progress.stage(stage, rows)
         with following(self.folder.progress_folder(job.run_id), self.progress):
             run_shards(job, _spread(tasks), placement)

@@ -19,7 +19,7 @@ from pairsift.pipelines.each import run_each, run_shard_work
 from pairsift.pipelines.progress import Progress, committing
 from pairsift.pipelines.removal import sweep
 from pairsift.runners.placement import place
-from pairsift.runners.workers import Worker
+from pairsift.runners.workers import Closeable
 from pairsift.schemas.dataset_options import EmbedOptions, SelectOptions
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import Manifest, Step
@@ -62,18 +62,16 @@ def embed(parent: Dataset, output: Path, options: EmbedOptions, progress: Progre
         placement = place(options, len(tasks), cores_for_model(checkpoint, options, options))
         with committing(folder, "Embedding", parent.counts.total(), len(tasks), progress):
             # One shard is read or written while another is embedded.
-            run_each(partial(_embed, checkpoint, options), tasks, placement, overlap=2)
+            run_each(embed_shard, tasks, placement, overlap=2, setup=partial(_embedder, checkpoint, options))
 
     return _derive(parent, output, wanted, run, options, progress)
 
 
-def _embed(checkpoint: Checkpoint, options: EmbedOptions, task: DeriveTask, worker: Worker) -> None:
+def _embedder(checkpoint: Checkpoint, options: EmbedOptions, cores: int, number: int) -> Closeable:
     from pairsift.curation.encoders.encoder import worker_encoder
     from pairsift.curation.shards.embedding import Embedder
 
-    embed_shard(
-        task, worker.resource(lambda: Embedder(worker_encoder(checkpoint, options, worker.number), worker.cores))
-    )
+    return Embedder(worker_encoder(checkpoint, options, number), cores)
 
 
 def _manifest(parent: Dataset, command: Literal["select", "embed"], rules: dict[str, Any]) -> Manifest:

@@ -11,6 +11,7 @@ from pairsift.curation.store.claims import claimed
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.views import open_views
 from pairsift.curation.subsets import exporting
+from pairsift.pipelines.each import run_shard_work
 from pairsift.pipelines.progress import Progress
 from pairsift.schemas.dataset_options import Exported, ExportOptions
 from pairsift.schemas.errors import PairsiftError
@@ -42,8 +43,6 @@ def export(dataset: Dataset, output: Path, options: ExportOptions, progress: Pro
 
 
 def _tars(dataset: Dataset, output: Path, options: ExportOptions) -> tuple[int, str]:
-    from pairsift.pipelines.each import run_shard_work
-
     tasks = list(exporting.plan_tars(dataset, output, options.shard_size, options.seed))
     run_shard_work(exporting.write_tar, tasks, options)
     if not all(task.target.exists() for task in tasks):
@@ -63,8 +62,6 @@ def _has_captions(dataset: Dataset) -> bool:
 
 
 def _embeddings(dataset: Dataset, output: Path, options: ExportOptions) -> tuple[int, str]:
-    from pairsift.pipelines.each import run_shard_work
-
     digits, texts = len(str(len(dataset.shards) - 1)), _has_captions(dataset)
     tasks = [
         exporting.EmbeddingsTask(dataset.root, shard, output, f"{number:0{digits}d}", texts)
@@ -76,7 +73,6 @@ def _embeddings(dataset: Dataset, output: Path, options: ExportOptions) -> tuple
 
 def _negatives(dataset: Dataset, output: Path, options: ExportOptions) -> tuple[int, str]:
     from pairsift.curation.subsets.negatives import CandidatesTask, write_negatives
-    from pairsift.pipelines.each import run_shard_work
 
     if not _has_captions(dataset):
         raise PairsiftError(f"{dataset.root} has no captions, so there are no negatives to find.")

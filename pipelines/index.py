@@ -14,6 +14,7 @@ from pairsift.curation.index.storage import Build, drop_builds
 from pairsift.curation.ranking.hubness import Correction, unfolding
 from pairsift.curation.ranking.ranker import bank_for
 from pairsift.curation.store.dataset import Dataset
+from pairsift.pipelines.each import run_each
 from pairsift.pipelines.progress import Progress
 from pairsift.runners.placement import place
 from pairsift.schemas.errors import PairsiftError
@@ -106,6 +107,4 @@ def _queries(
 
 
 def _encode(options: IndexOptions, tasks: list[EncodeTask]) -> None:
-    from pairsift.pipelines.each import alone, run_each  # Beam takes seconds to import
-
-    run_each(partial(alone, encode_range), tasks, place(options, len(tasks), _CORES_PER_WORKER))
+    run_each(encode_range, tasks, place(options, len(tasks), _CORES_PER_WORKER))

@@ -11,6 +11,7 @@ from pairsift.curation.store.dataset import Dataset, read_dataset_manifest
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.takedowns import Takedowns
 from pairsift.curation.subsets.removing import SweepTask, due_rows, same_image_entries, sweep_shard
+from pairsift.pipelines.each import run_shard_work
 from pairsift.pipelines.progress import Progress
 from pairsift.schemas.dataset_options import Removal, RemoveOptions
 from pairsift.schemas.errors import PairsiftError
@@ -49,8 +50,6 @@ def sweep(
     """For a run that holds the folder's lock, and has saved `takedowns` in it."""
     progress.stage("Applying takedowns")
     if tasks := _tasks(folder) if tasks is None else tasks:
-        from pairsift.pipelines.each import run_shard_work
-
         run_shard_work(sweep_shard, tasks, options)
     if (folder.root / "index").exists():
         from pairsift.pipelines.index import purge

@@ -8,15 +8,10 @@ from pairsift.curation.shards.processing import process_shard
 from pairsift.curation.shards.workshop import Workshop
 from pairsift.pipelines.each import run_each
 from pairsift.runners.placement import Placement
-from pairsift.runners.workers import Worker
 
 # Shards open at once in a worker. A further one starts only while the others wait for slow hosts.
 OVERLAP = 8
 
 
-def _process(job: Job, task: ShardTask, worker: Worker) -> None:
-    process_shard(job, task, worker.resource(lambda: Workshop(job, worker.cores, worker.number)))
-
-
 def run_shards(job: Job, tasks: Sequence[ShardTask], placement: Placement) -> None:
-    run_each(partial(_process, job), tasks, placement, OVERLAP)
+    run_each(partial(process_shard, job), tasks, placement, OVERLAP, setup=partial(Workshop, job))

@@ -4,7 +4,8 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from dask.system import cpu_count
 from threadpoolctl import threadpool_limits
@@ -20,34 +21,45 @@ class Closeable(Protocol):
     def close(self) -> None: ...
 
 
-Resource = TypeVar("Resource", bound=Closeable)
+# From a worker's cores and its number on its machine, to what its tasks share.
+Setup = Callable[[int, int], Closeable]
+
+
+@dataclass(frozen=True)
+class Work:
+    """What each worker of a run is sent."""
+
+    function: Callable[..., None]
+    setup: Setup | None
+    placement: Placement
+    run: str
 
 
 class Worker:
     """One process, for one run."""
 
-    def __init__(self, cores: int, number: int, sets_threads: bool = False) -> None:
-        self.cores, self.number, self._sets_threads = cores, number, sets_threads
-        self._resource: Any = None
+    def __init__(self, work: Work) -> None:
+        self._work, (self._cores, self._number) = work, _cores_and_number(work.placement, work.run)
+        self._resources: list[Closeable] = []
         self._opening, self._closed = threading.Lock(), False
         self._under_way: set[int] = set()
         self._used_at = time.monotonic()
 
-    def resource(self, make: Callable[[], Resource]) -> Resource:
-        """What the run's tasks share in this process. The first to ask makes it, and it is closed with the run."""
+    def resources(self) -> list[Closeable]:
         with self._opening:
             if self._closed:
                 raise CancelledError
-            self._resource = self._resource or make()
-            resource: Resource = self._resource
-        return resource
+            if self._work.setup and not self._resources:
+                self._resources = [self._work.setup(self._cores, self._number)]
+            return self._resources
 
-    def perform(self, work: Callable[[Any, "Worker"], None], task: Any) -> None:
+    def perform(self, task: Any) -> None:
         self._under_way.add(threading.get_ident())
         try:
-            if self._sets_threads:  # OpenMP keeps a count for each thread
-                threadpool_limits(self.cores)
-            work(task, self)
+            # Dask starts FAISS and BLAS with one thread, and other runners with one for each of the machine's cores.
+            if self._work.placement.runner != "local":
+                threadpool_limits(self._cores)  # in this thread, since OpenMP keeps a count for each
+            self._work.function(task, *self.resources())
         finally:
             self._under_way.discard(threading.get_ident())
             self._used_at = time.monotonic()
@@ -58,8 +70,8 @@ class Worker:
 
     def close(self) -> None:
         with self._opening:
-            self._closed, resource, self._resource = True, self._resource, None
-        if resource:
+            self._closed, resources, self._resources = True, self._resources, []
+        for resource in resources:
             resource.close()
 
 
@@ -67,15 +79,14 @@ _workers: dict[str, Worker] = {}
 _finding = threading.Lock()
 
 
-def find_worker(placement: Placement, run: str) -> Worker:
+def find_worker(work: Work) -> Worker:
     """Call it in a runner's own thread, which is how Dask knows its workers."""
     with _finding:
-        if run not in _workers:
+        if work.run not in _workers:
             for other in [other for other, worker in _workers.items() if worker.is_idle]:
                 _workers.pop(other).close()
-            # Dask starts FAISS and BLAS with one thread, and other runners with one for each of the machine's cores.
-            _workers[run] = Worker(*_cores_and_number(placement, run), sets_threads=placement.runner != "local")
-        return _workers[run]
+            _workers[work.run] = Worker(work)
+        return _workers[work.run]
 
 
 def end_run(run: str) -> None:

@@ -54,20 +54,24 @@ def layer_norm(weights: Weights, name: str, dtype: torch.dtype, eps: float = 1e-
 
 def attention(queries: Tensor, keys: Tensor, values: Tensor, causal: bool) -> Tensor:
     """Each is [sequence, head, token, feature]."""
-    if not (queries.is_cpu and queries.dtype == torch.bfloat16 and cpu_runs_bf16()):
+    if not (queries.is_cpu and queries.dtype == torch.bfloat16 and cpu_runs_bf16()) or _cpu_has("amx_tile"):
         return functional.scaled_dot_product_attention(queries, keys, values, is_causal=causal)
-    # PyTorch's fused kernel multiplies in MKL, which takes twice as long as these products in oneDNN.
+    # Without AMX, PyTorch's fused kernel multiplies in MKL, which takes twice as long as oneDNN.
     scores = (queries * queries.shape[-1] ** -0.5) @ keys.contiguous().mT
     if causal:
         scores += torch.full(scores.shape[-2:], -torch.inf, dtype=scores.dtype).triu_(1)
-    return scores.softmax(-1) @ values
+    return torch.matmul(scores.softmax(-1), values)
 
 
 @cache
 def cpu_runs_bf16() -> bool:
     """Whether the processor has bf16 instructions. Emulated bf16 is slower than float32."""
-    is_supported = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)
-    return bool(torch.backends.mkldnn.is_available() and is_supported())  # type: ignore[no-untyped-call]
+    return torch.backends.mkldnn.is_available() and _cpu_has("avx512_bf16")  # type: ignore[no-untyped-call]
+
+
+def _cpu_has(instructions: str) -> bool:
+    """False too if this PyTorch lacks the private call."""
+    return bool(getattr(torch.cpu, f"_is_{instructions}_supported", bool)())
 
 
 @cache

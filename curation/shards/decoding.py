@@ -28,6 +28,8 @@ class Request(NamedTuple):
     # Given if the image is to be scored.
     preprocessor: Preprocessor | None
     wants_copy: bool
+    # Given on a second visit, which then need not hash the bytes three ways.
+    facts: Result | None = None
 
 
 @dataclass(slots=True)
@@ -55,7 +57,7 @@ class Decoded:
 def decode(options: CollectOptions, request: Request) -> Decoded:
     decoded, started = Decoded(), time.process_time()
     try:
-        data = identify(request.item, options.max_bytes, decoded)
+        data = identify(request, options.max_bytes, decoded)
         boxes = _check_rows(request.item, decoded)
         if decoded.rows_left(request.item):
             picture = Picture(data, options.max_pixels)
@@ -70,12 +72,15 @@ def decode(options: CollectOptions, request: Request) -> Decoded:
     return decoded
 
 
-def identify(item: Item, max_bytes: int, decoded: Decoded) -> bytes:
+def identify(request: Request, max_bytes: int, decoded: Decoded) -> bytes:
     """Read the image, and note its hashes in `decoded`."""
+    item = request.item
     data = item.payload.read(max_bytes)
     decoded.digest = sha256 = hashlib.sha256(data).hexdigest()
     recorded: Result = json.loads(item.provenance) if item.provenance else {"sha256": sha256}
-    if recorded["sha256"] != sha256:
+    if request.facts:
+        decoded.facts = request.facts
+    elif recorded["sha256"] != sha256:
         decoded.facts = recorded | {"scored_on": "copy"}
     else:
         md5, sha1 = (hashlib.new(name, data, usedforsecurity=False).hexdigest() for name in ("md5", "sha1"))

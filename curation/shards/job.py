@@ -22,6 +22,8 @@ class Job:
     threshold: float | None
     source_schema: pa.Schema
     workers: int
+    # In all of the run's shards.
+    rows: int
     # URLs that earlier runs fetched, for telling an outage from dead links.
     known_good: tuple[str, ...]
 

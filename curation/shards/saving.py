@@ -25,16 +25,17 @@ class ShardDecoder:
 
     def __call__(self, requests: Sequence[Request]) -> list[Decoded]:
         results = self.decoders.map(partial(decode, self.options), requests) if requests else []
-        images = [self._checked(request.item, result) for request, result in zip(requests, results, strict=True)]
+        images = [self._checked(request, result) for request, result in zip(requests, results, strict=True)]
         self.stopwatch.add("decode", sum(image.decode_seconds for image in images))
         self.stopwatch.add("store images", sum(image.copy_seconds for image in images))
         return images
 
-    def _checked(self, item: Item, decoded: Decoded | Crashed) -> Decoded:
+    def _checked(self, request: Request, decoded: Decoded | Crashed) -> Decoded:
+        item = request.item
         if isinstance(decoded, Crashed):
             decoded = Decoded()
             with suppress(Rejected):
-                identify(item, self.options.max_bytes, decoded)
+                identify(request, self.options.max_bytes, decoded)
             decoded.reject_rest(item, Rejected(Reason.DECODER_CRASH, "decoding it kills the process"))
         if self.takedowns.covers_image(decoded.facts):
             decoded = Decoded(decoded.digest, decoded.facts)

@@ -102,7 +102,7 @@ class Scorer:
             lacks_copy = image.copy is None and any(self._passes(scores.get(row.position)) for row in rows)
             if close or lacks_copy:
                 exact = replace(self._preprocessor, exact=True) if close else None
-                requests.append(Request(item, exact, wants_copy=image.copy is None))
+                requests.append(Request(item, exact, wants_copy=image.copy is None, facts=image.facts))
                 firsts.append((image, close))
         calls = []
         for (first, close), again in zip(firsts, self._decode(requests), strict=True):

@@ -30,6 +30,7 @@ class Workshop:
             self._encoder = worker_encoder(job.checkpoint, job.options, number)
         self.exact = self._encoder is None or self._encoder.is_exact
         self.stages = Stages(cores, self._encoder)
+        self.stages.decoders.start(min(job.rows // self.stages.chunk_size + 1, self.stages.decoders.size))
         self.fetcher = Fetcher(job.options, job.known_good, job.workers)
         self.takedowns = Takedowns.of(job.folder)
         self._report_every = 5 if is_remote(job.folder.root) else 0.2

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -12,7 +13,7 @@ import pyarrow as pa
 
 from pairsift.curation.files import location
 from pairsift.curation.sources.lists import BATCH_ROWS
-from pairsift.curation.sources.local_files import file_within, marks_of
+from pairsift.curation.sources.local_files import Marker, file_within
 from pairsift.curation.sources.source import IMAGE_SUFFIXES, Source
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.reasons import Reason, Rejected
@@ -55,7 +56,9 @@ class PhotoFolder(Source):
         return tables
 
     def _records(self) -> Iterator[dict[str, Any]]:
-        for name, mark in zip(self._images, marks_of(self.location, self._images), strict=True):
+        with closing(Marker(self.location)) as marks_of:
+            marks = marks_of(self._images)
+        for name, mark in zip(self._images, marks, strict=True):
             record = {"url": _storable(name), "mark": mark}
             try:
                 if record["url"] != name:

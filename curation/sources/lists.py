@@ -1,6 +1,7 @@
 """Lists of URLs or paths: Parquet, delimited text and JSON records."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from pairsift.curation.sources.columns import (
     source_name,
 )
 from pairsift.curation.sources.dialect import is_locator, is_url
-from pairsift.curation.sources.local_files import marks_of
+from pairsift.curation.sources.local_files import Marker
 from pairsift.curation.sources.source import NotAList, Source
 from pairsift.curation.sources.text_lines import line_blocks, open_binary
 from pairsift.schemas.errors import first_line
@@ -54,19 +55,20 @@ class ListSource(Source):
         ]
 
     def tables(self) -> Iterator[pa.Table]:
-        for table in self._read():
-            rows = self._columns.rows(table)
-            yield _with_marks(rows, self.location) if self.kind == "files" else rows
+        with closing(Marker(self.location)) as marks_of:
+            for table in self._read():
+                rows = self._columns.rows(table)
+                yield _with_marks(rows, self.location, marks_of) if self.kind == "files" else rows
 
 
-def _with_marks(rows: pa.Table, root: Path) -> pa.Table:
+def _with_marks(rows: pa.Table, root: Path, marks_of: Marker) -> pa.Table:
     """Make paths relative, and add the `mark` that tells apart two folders' files of the same name."""
     paths = pc.replace_substring(rows["url"], "\\", "/")
     prefix = f"{root.as_posix()}/"
     paths = pc.if_else(pc.starts_with(paths, prefix), pc.utf8_slice_codeunits(paths, len(prefix)), paths)
     paths = pc.replace_substring_regex(paths, r"^(\./)+", "")
     distinct = pc.unique(paths)
-    marks = pa.array(marks_of(root, distinct.to_pylist()), pa.string())
+    marks = pa.array(marks_of(distinct.to_pylist()), pa.string())
     rows = rows.set_column(rows.schema.get_field_index("url"), "url", paths)
     return rows.append_column("mark", marks.take(pc.index_in(paths, distinct)))
 

@@ -5,8 +5,8 @@ import os
 import stat
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from pairsift.curation.files import is_remote
@@ -14,7 +14,7 @@ from pairsift.curation.processes import ProcessPool
 from pairsift.schemas.reasons import Reason, Rejected
 
 # Marking fewer files takes less time than starting a process.
-_FILES_FOR_A_PROCESS = 5000
+_WORTH_PROCESSES, _FILES_AT_A_TIME = 10_000, 1250
 
 
 def file_within(root: Path, relative: str) -> Path:
@@ -46,16 +46,27 @@ def _is_plain_file(root: Path, relative: str) -> bool:
     return stat.S_ISREG(mode)
 
 
-def marks_of(root: Path, paths: Sequence[str | None]) -> list[str | None]:
-    """For each file a short hash of its content, or None if it cannot be read."""
-    mark, size = partial(_mark_of, root), _FILES_FOR_A_PROCESS
-    if len(paths) <= size:
-        return list(map(mark, paths))
-    from dask.system import cpu_count  # the pool's processes import this module too
+class Marker:
+    """Gives each file under `root` a short hash of its content, or None if it cannot be read."""
 
-    with ThreadPoolExecutor(cores := cpu_count()) as threads, closing(ProcessPool(cores)) as pool:
-        parts = threads.map(partial(pool.map, mark), (paths[n : n + size] for n in range(0, len(paths), size)))
-        return [found if isinstance(found, str) else None for part in parts for found in part]
+    def __init__(self, root: Path) -> None:
+        from dask.system import cpu_count  # not at the top, as the pool's processes import this module too
+
+        self._mark, self._pool = partial(_mark_of, root), ProcessPool(cpu_count())
+
+    def __call__(self, paths: Sequence[str | None]) -> list[str | None]:
+        if len(paths) < _WORTH_PROCESSES:
+            return list(map(self._mark, paths))
+        parts = (paths[start : start + _FILES_AT_A_TIME] for start in range(0, len(paths), _FILES_AT_A_TIME))
+        threads = ThreadPoolExecutor(self._pool.size)
+        try:
+            marks = chain.from_iterable(threads.map(partial(self._pool.map, self._mark), parts))
+            return [mark if isinstance(mark, str) else None for mark in marks]
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def close(self) -> None:
+        self._pool.close()
 
 
 def _mark_of(root: Path, relative: str | None) -> str | None:
