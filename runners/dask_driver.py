@@ -28,6 +28,8 @@ def _local_cluster(workers: int, overlap: int, scratch: str) -> Any:
     # A shard that only waited in a worker is blamed for its death too, so a few deaths must not end the run.
     settings = {"worker-ttl": None, "worker-saturation": 1.0, "allowed-failures": 3 * overlap}
     dask.config.set({f"distributed.scheduler.{name}": value for name, value in settings.items()})
+    # Dask's setting makes glibc return each batch's memory to the system, and fault it in again for the next.
+    dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})
     return LocalCluster(
         n_workers=workers,
         threads_per_worker=overlap,

@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -42,7 +43,7 @@ class Worker:
         self._work, (self._cores, self._number) = work, _cores_and_number(work.placement, work.run)
         self._resources: list[Closeable] = []
         self._opening, self._closed = threading.Lock(), False
-        self._under_way: set[int] = set()
+        self._counting, self._under_way, self._thread_limits = threading.Lock(), 0, ExitStack()
         self._used_at = time.monotonic()
 
     def resources(self) -> list[Closeable]:
@@ -54,15 +55,26 @@ class Worker:
             return self._resources
 
     def perform(self, task: Any) -> None:
-        self._under_way.add(threading.get_ident())
-        try:
-            # Dask starts FAISS and BLAS with one thread, and other runners with one for each of the machine's cores.
-            if self._work.placement.runner != "local":
-                threadpool_limits(self._cores)  # in this thread, since OpenMP keeps a count for each
+        with self._counted():
             self._work.function(task, *self.resources())
+
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        with self._counting:
+            self._under_way += 1
+            # Dask starts FAISS and BLAS with one thread, and other runners with one for each of the machine's cores.
+            # OpenMP keeps a count for each thread, so each task sets its own.
+            if self._work.placement.runner != "local":
+                limits = threadpool_limits(max(1, self._cores // self._under_way))
+                if self._under_way == 1:
+                    self._thread_limits.enter_context(limits)
+        try:
+            yield
         finally:
-            self._under_way.discard(threading.get_ident())
-            self._used_at = time.monotonic()
+            with self._counting:
+                self._under_way, self._used_at = self._under_way - 1, time.monotonic()
+                if not self._under_way:
+                    self._thread_limits.close()
 
     @property
     def is_idle(self) -> bool:
