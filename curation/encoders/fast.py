@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from pairsift.curation.encoders.checkpoints import Checkpoint
-from pairsift.curation.encoders.devices import Device
+from pairsift.curation.encoders.devices import Cpu, Device
 from pairsift.curation.encoders.layers import Linear, Weights
 from pairsift.curation.encoders.preprocessing import Captions, Tokens
 from pairsift.curation.encoders.transformer import Sequences
@@ -28,6 +28,16 @@ def weight_shapes(checkpoint: Checkpoint) -> dict[str, list[int]]:
         return {}
     with safe_open(checkpoint.weights, "pt") as file:
         return {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+
+
+def _load_weights(checkpoint: Checkpoint, device: Device) -> Weights:
+    if isinstance(device, Cpu):  # float32 weights stay mapped from the file, so workers share them
+        return {name: tensor.float() for name, tensor in load_file(checkpoint.weights).items()}
+    weights = {}
+    for name in weight_shapes(checkpoint):
+        with safe_open(checkpoint.weights, "pt") as file:  # anew for each, so that the file is never all resident
+            weights[name] = file.get_tensor(name).to(device.torch_device).float()
+    return weights
 
 
 class PatchEmbedding:
@@ -58,9 +68,7 @@ class FastModel(ABC):
     def __init__(self, checkpoint: Checkpoint, device: Device, dtype: torch.dtype) -> None:
         self.resize = Resize.of(checkpoint.record.preprocessing)
         self._checkpoint, self._device, self._building = checkpoint, device, threading.Lock()
-        # On a CPU, float32 weights stay mapped from the file, so workers share them.
-        weights = load_file(checkpoint.weights)
-        self._weights: Weights = {name: tensor.to(device.torch_device).float() for name, tensor in weights.items()}
+        self._weights = _load_weights(checkpoint, device)
         self._towers = self._build(dtype)
         self._exact_towers: tuple[Tower, Tower] | None = None
 
