@@ -1,7 +1,7 @@
 """Embedding many stored images or captions, for `embed`, rerankers and queries."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain
@@ -52,28 +52,33 @@ class Embedder:
         prepare = partial(prepared, prepare=partial(steps.resize, exact=steps.exact))
         if len(images) <= _FEW_IMAGES:
             return list(compute([prepare(load()) for load in images]))
-        return self._staged(Work(compute, self.encoder.image_batch), prepare, images, lambda load: load())
+        stages, work = self._started(), Work(compute, self.encoder.image_batch)
+        chunks = _chunks(images, stages.chunk_size)
+        return list(chain(*stages.map(lambda chunk: self._compute(work, prepare, [load() for load in chunk]), chunks)))
 
     def _for_captions(self, compute: Callable[[Any], Any], captions: Sequence[str]) -> list[Any]:
-        prepare = self.encoder.preprocessor.tokenize
+        prepare, work = self.encoder.preprocessor.tokenize, Work(compute, self.encoder.text_batch)
         if len(captions) <= _FEW_CAPTIONS:
             return list(compute(list(map(prepare, captions))))
-        return self._staged(Work(compute, self.encoder.text_batch), prepare, captions, str)
+        return list(
+            chain(*self._started().map(partial(self._compute, work, prepare), _chunks(captions, work.batch_size)))
+        )
 
-    def _staged(
-        self, work: Work, prepare: Callable[[Any], Any], inputs: Sequence[Any], load: Callable[[Any], Any]
-    ) -> list[Any]:
+    def _started(self) -> Stages:
         with self._starting:
-            stages = self._stages = self._stages or Stages(self._cores, self.encoder)
+            self._stages = self._stages or Stages(self._cores, self.encoder)
+            return self._stages
 
-        def embed(chunk: Sequence[Any]) -> Any:
-            ready = stages.decoders.map(prepare, list(map(load, chunk)))
-            if any(isinstance(each, Crashed) for each in ready):
-                raise PairsiftError("A stored image crashes the decoder. Run `pairsift check`.")
-            return stages.model.submit(work, ready).result().outputs
+    def _compute(self, work: Work, prepare: Callable[[Any], Any], inputs: Sequence[Any]) -> Any:
+        stages = self._started()
+        ready = stages.decoders.map(prepare, inputs)
+        if any(isinstance(each, Crashed) for each in ready):
+            raise PairsiftError("A stored image crashes the decoder. Run `pairsift check`.")
+        return stages.model.submit(work, ready).result().outputs
 
-        size = work.batch_size if load is str else stages.chunk_size
-        return list(chain.from_iterable(stages.map(embed, (inputs[n : n + size] for n in range(0, len(inputs), size)))))
+
+def _chunks(inputs: Sequence[Any], size: int) -> Iterator[Sequence[Any]]:
+    return (inputs[start : start + size] for start in range(0, len(inputs), size))
 
 
 def embed_captions(encoder: Encoder, captions: Sequence[str]) -> Vectors:

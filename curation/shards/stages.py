@@ -58,7 +58,7 @@ class Stages:
                     running.append(self._threads.submit(work, chunk))
                 elif len(running) < self._under_way:
                     on_room()
-                while running and (running[0].done() or len(running) > 1.5 * self._under_way):
+                while running and (running[0].done() or len(running) > 1.25 * self._under_way):
                     yield running.popleft().result()
             on_room()
             while running:

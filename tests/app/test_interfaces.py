@@ -85,3 +85,40 @@ first.kept + second.kept"""
     nbclient.execute(notebook, cwd=str(tmp_path), timeout=300)
     assert notebook.cells[0].outputs[-1]["data"]["text/plain"] == "2"
     assert not [output for output in notebook.cells[0].outputs if output.get("name") == "stderr"]
+
+
+def test_the_host_programs_libraries_are_left_as_they_were(tmp_path):
+    """In a new interpreter, so that importing pairsift counts too."""
+    script = """
+import sys, threading, warnings
+from concurrent.futures import ThreadPoolExecutor
+import cv2, torch
+from PIL import Image, ImageFile
+
+def settings():
+    backends = torch.backends
+    return [
+        Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, cv2.getNumThreads(),
+        backends.cuda.cudnn_sdp_enabled(), backends.cudnn.allow_tf32, backends.cudnn.benchmark,
+        torch.get_num_threads(), ThreadPoolExecutor().submit(torch.get_num_threads).result(),
+        [rule for rule in warnings.filters if "PIL" in str(rule)],
+    ]
+
+def watch(event, arguments):
+    entry = sys.modules.get("webdataset") if event == "import" else None
+    assert entry is None or entry.__name__ == "webdataset"
+
+Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = 1000, True
+cv2.setNumThreads(3)
+before = settings()
+sys.addaudithook(watch)
+import pairsift
+for summary in pairsift.download("photos", "copies"), pairsift.curate("photos", "dataset"):
+    assert (summary.kept, summary.rejects) == (1, {"not_an_image": 1}), summary
+assert settings() == before
+"""
+    (tmp_path / "photos").mkdir()
+    (tmp_path / "photos/whole.jpg").write_bytes(small_jpeg())
+    (tmp_path / "photos/cut.jpg").write_bytes(small_jpeg()[:2000])
+    run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")
