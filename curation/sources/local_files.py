@@ -14,7 +14,8 @@ from pairsift.curation.processes import ProcessPool
 from pairsift.schemas.reasons import Reason, Rejected
 
 # Marking fewer files takes less time than starting a process.
-_WORTH_PROCESSES, _FILES_AT_A_TIME = 10_000, 1250
+_WORTH_PROCESSES = 10_000
+_FILES_AT_A_TIME, _MOST_PROCESSES = 1250, 8
 
 
 def file_within(root: Path, relative: str) -> Path:
@@ -50,9 +51,7 @@ class Marker:
     """Gives each file under `root` a short hash of its content, or None if it cannot be read."""
 
     def __init__(self, root: Path) -> None:
-        from dask.system import cpu_count  # not at the top, as the pool's processes import this module too
-
-        self._mark, self._pool = partial(_mark_of, root), ProcessPool(cpu_count())
+        self._mark, self._pool = partial(_mark_of, root), ProcessPool(min(_MOST_PROCESSES, os.cpu_count() or 1))
 
     def __call__(self, paths: Sequence[str | None]) -> list[str | None]:
         if len(paths) < _WORTH_PROCESSES:
