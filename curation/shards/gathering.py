@@ -43,23 +43,22 @@ def image_outcomes(
     groups, provenances = _rows_by_image(plan, positions, job)
     rows_of, stages = list(groups.values()), workshop.stages
     work = workshop.work_for_shard(stopwatch)
+    chunk_size = min(stages.chunk_size, -(-len(groups) // stages.cores))  # every core has a share of a small shard
     # Stands in for the size of a file that has not been opened yet.
     stored_bytes = _CHUNK_BYTES // 8
 
     def chunks(arrivals: Iterator[Arrival]) -> Iterator[tuple[list[Item], list[Outcome]] | None]:
         """Images, each time with the rows whose download has failed meanwhile."""
-        chunk, failed, size, left = list[Item](), list[Outcome](), 0, len(groups)
+        chunk, failed, size = list[Item](), list[Outcome](), 0
         for arrival in arrivals:
             if arrival is not None:
                 number, payload = arrival
-                left -= 1
                 if isinstance(payload, Rejected):
                     failed.extend(rejection(row.position, payload) for row in rows_of[number])
                 else:
                     chunk.append(Item(rows_of[number], payload, provenances[number]))
                     size += payload.size or stored_bytes
-            # Chunks shrink towards the end, so that every core has a share even of a small shard.
-            is_full = len(chunk) >= min(stages.chunk_size, (left + len(chunk)) // stages.cores) or size > _CHUNK_BYTES
+            is_full = len(chunk) >= chunk_size or size > _CHUNK_BYTES
             if arrival is None or (chunk and is_full) or len(failed) >= stages.chunk_size:
                 yield chunk, failed
                 chunk, failed, size = [], [], 0
