@@ -132,7 +132,7 @@ class Comparison:
             rates["times_plain_working"] = round(rates["working"] / plain["working"], 2)
         for path in self.output.glob("commits/*.json"):
             stages.update(json.loads(path.read_text())["seconds"])
-        report(f"pairsift, {name}", **rates, **busy)
+        report(f"pairsift, {name}", threshold=threshold, **rates, **busy)
         report("  ms a pair", **{stage: round(1e3 * spent / self.options.pairs, 3) for stage, spent in stages.items()})
 
     def speed(self):
@@ -160,6 +160,8 @@ class Comparison:
         report("under the lock, none kept", ms_a_pair=round(1e3 * samples / _SAMPLES_A_SECOND / self.options.pairs, 3))
 
     def accuracy(self):
+        if self.is_tiny:  # sixteen numbers in half precision say nothing of a real model's
+            return
         from benchmarks.plain_loop import plain_scores
 
         reference = plain_scores(self.checkpoint.open_clip_name, self.listed, half=False, rows=2000)[0]
@@ -178,18 +180,18 @@ class Comparison:
 
     def memory(self):
         watch = Watch(self.output, with_memory=True)
-        timing = timed(self.command(self.tenth or self.options.threshold), log=self.log, until=watch)
+        timing = timed(self.command(self.options.threshold or self.tenth), log=self.log, until=watch)
         series = {rows: [round(size / 1e9, 2) for size in sizes] for rows, sizes in watch.memory.items()}
         report("memory", **timing._asdict(), kept=int(self.rows()["kept"].sum()), largest_and_all_by_row=series)
 
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--pairs", type=int, default=100_000 if HAS_GPU else 20_000)
+    parser.add_argument("--pairs", type=int, default=40_000 if HAS_GPU else 20_000)
     parser.add_argument("--model", default=DEFAULT_MODEL if HAS_GPU else "tiny")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:-1])
     parser.add_argument("--kept", nargs="*", choices=["tenth", "all"], default=["tenth", "all"])
-    parser.add_argument("--threshold", default=0.28, help="for `memory` alone")
+    parser.add_argument("--threshold", help="for `memory`, if `speed` has not found the one that keeps a tenth")
     options = parser.parse_args()
     pairs = make_pairs(options.data, options.work, options.pairs)
     listed = [{"path": f"www/{file}", "caption": text} for file, text in pairs]

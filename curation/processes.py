@@ -4,6 +4,7 @@ They are plain subprocesses. Those of multiprocessing and its relatives cannot b
 workers, import the user's script again, and break the whole pool when one dies.
 """
 
+import mmap
 import os
 import pickle
 import select
@@ -30,6 +31,7 @@ Result = TypeVar("Result")
 IDLE_SECONDS = 60
 # A thread of the parent that loses its core while it holds the interpreter's lock stalls every stage.
 _NICENESS = 10
+_MAPPED_BYTES = 1 << 20
 _HEADER = struct.Struct("<QQ")
 _ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), "1"),
@@ -209,7 +211,8 @@ def _receive(connection: socket.socket) -> Any:
 
 
 def _read(connection: socket.socket, size: int) -> memoryview:
-    whole = rest = np.empty(size, np.uint8).data
+    # Mapped apart, as glibc would keep a large block's memory for each of the many threads that receive.
+    whole = rest = memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE) if size > _MAPPED_BYTES else bytearray(size))
     while rest:
         if not (received := connection.recv_into(rest, 0, socket.MSG_WAITALL)):
             raise EOFError
