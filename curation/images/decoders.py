@@ -34,6 +34,10 @@ def prepared(data: bytes, prepare: Callable[[Pixels], Output], label: str = "A s
         raise PairsiftError(f"{label} cannot be used ({problem.reason}: {problem.detail}).") from None
 
 
+def loaded(load: Callable[[], bytes], prepare: Callable[[Pixels], Output]) -> Output:
+    return prepared(load(), prepare)
+
+
 def decoder_pool(cores: int) -> ProcessPool:
     """A process is idle while its results are collected or it waits for a disk, so there are a few spare."""
     return ProcessPool(cores + -(-cores // 4), _set_up)

@@ -62,7 +62,7 @@ def embed_shard(task: DeriveTask, embedder: "Embedder") -> None:
             (row["image_id"], row["image_crc32"]): partial(read_range, tar, row["image_offset"], row["image_length"])
             for row in rows
         }
-        by_image = dict(zip(pictures, embedder.images(list(pictures.values())), strict=True))
+        by_image = dict(zip(pictures, embedder.images(list(pictures.values()), picklable=True), strict=True))
         images = np.stack([by_image[row["image_id"], row["image_crc32"]] for row in rows])
         captioned, scores = pairs["caption"].is_valid().to_numpy(), np.zeros(len(rows), np.float32)
         captions = pairs["caption"].drop_null().to_pylist()

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pairsift.curation.encoders.batching import Work
 from pairsift.curation.encoders.encoder import Encoder, Vectors
-from pairsift.curation.images.decoders import prepared
+from pairsift.curation.images.decoders import loaded
 from pairsift.curation.processes import Crashed
 from pairsift.curation.shards.stages import Stages
 from pairsift.schemas.errors import PairsiftError
@@ -29,8 +29,9 @@ class Embedder:
         self._stages: Stages | None = None
         self._starting = threading.Lock()
 
-    def images(self, images: Sequence[ImageLoader]) -> Vectors:
-        return np.stack(self._for_images(self.encoder.embed_images, images))
+    def images(self, images: Sequence[ImageLoader], picklable: bool = False) -> Vectors:
+        """Loaders that are `picklable` are called in the decoders, which spares this process their bytes."""
+        return np.stack(self._for_images(self.encoder.embed_images, images, picklable))
 
     def captions(self, captions: Sequence[str]) -> Vectors:
         distinct = {caption: position for position, caption in enumerate(dict.fromkeys(captions))}
@@ -47,14 +48,19 @@ class Embedder:
         if self._stages:
             self._stages.close()
 
-    def _for_images(self, compute: Callable[[Any], Any], images: Sequence[ImageLoader]) -> list[Any]:
-        steps = self.encoder.preprocessor
-        prepare = partial(prepared, prepare=partial(steps.resize, exact=steps.exact))
+    def _for_images(
+        self, compute: Callable[[Any], Any], images: Sequence[ImageLoader], picklable: bool = False
+    ) -> list[Any]:
+        steps, work = self.encoder.preprocessor, Work(compute, self.encoder.image_batch)
+        prepare = partial(loaded, prepare=partial(steps.resize, exact=steps.exact))
         if len(images) <= _FEW_IMAGES:
-            return list(compute([prepare(load()) for load in images]))
-        stages, work = self._started(), Work(compute, self.encoder.image_batch)
-        chunks = _chunks(images, stages.chunk_size)
-        return list(chain(*stages.map(lambda chunk: self._compute(work, prepare, [load() for load in chunk]), chunks)))
+            return list(compute(list(map(prepare, images))))
+
+        def embed(chunk: Sequence[ImageLoader]) -> Any:
+            return self._compute(work, prepare, chunk if picklable else [partial(bytes, load()) for load in chunk])
+
+        stages = self._started()
+        return list(chain(*stages.map(embed, _chunks(images, stages.chunk_size))))
 
     def _for_captions(self, compute: Callable[[Any], Any], captions: Sequence[str]) -> list[Any]:
         prepare, work = self.encoder.preprocessor.tokenize, Work(compute, self.encoder.text_batch)
