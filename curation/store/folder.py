@@ -168,6 +168,9 @@ def checksum(path: Path) -> str:
 
 def _sealed(path: Path) -> StoredFile:
     """Checksum a file, and get it onto the disk before a commit vouches for it."""
-    if path.suffix in (".tar", ".parquet"):  # syncing tens of thousands of loose files takes minutes
+    if path.suffix not in (".tar", ".parquet"):  # syncing tens of thousands of loose files takes minutes
+        return StoredFile(bytes=path.stat().st_size, sha256=checksum(path))
+    with ThreadPoolExecutor(1) as meanwhile:
+        sha256 = meanwhile.submit(checksum, path)
         files.flush(path)
-    return StoredFile(bytes=path.stat().st_size, sha256=checksum(path))
+    return StoredFile(bytes=path.stat().st_size, sha256=sha256.result())
