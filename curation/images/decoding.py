@@ -19,6 +19,7 @@ Pixels = NDArray[np.uint8]
 # Pillow knows many more, and hands some to other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP", "TIFF")
 MAX_ASPECT = 100
+_AMPLE_BYTES = 256 << 20
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -34,7 +35,7 @@ class Picture:
     """An image file whose header has passed the safety limits."""
 
     def __init__(self, data: bytes, max_pixels: int) -> None:
-        self.data = data
+        self.data, self.pixel_count = data, 0
         with self._opened() as image:
             self.shorter_side, self.longer_side = sorted(image.size)
             self.is_plain_jpeg = _is_plain_jpeg(image)
@@ -75,8 +76,9 @@ class Picture:
         if is_reduced and min(image.size) < 8:  # the size no longer says which scale Pillow chose
             return None
         smallest = {"min_width": image.width, "min_height": image.height} if is_reduced else {}
+        room = np.empty((image.height, image.width, 3), np.uint8)  # no more than the size that passed the limits
         try:
-            pixels: Pixels = simplejpeg.decode_jpeg(self.data, strict=True, **smallest)
+            pixels: Pixels = simplejpeg.decode_jpeg(self.data, buffer=room, strict=True, **smallest)
         except ValueError:
             return None
         return pixels if pixels.shape[1::-1] == image.size else None
@@ -89,8 +91,10 @@ class Picture:
             raise Rejected(Reason.TOO_MANY_PIXELS, first_line(error)) from None
         except UnidentifiedImageError:
             raise Rejected(Reason.NOT_AN_IMAGE, f"no known format; starts with {self.data[:16]!r}") from None
-        except MemoryError:  # our trouble, not the file's
-            raise
+        except MemoryError:
+            # This fails too if the trouble is ours. If it passes, the file has asked for more than any sound one would.
+            np.empty(_AMPLE_BYTES + 16 * self.pixel_count, np.uint8)
+            raise Rejected(Reason.NOT_AN_IMAGE, "decoding it asks for far more memory than its size needs") from None
         except Exception as error:  # damaged files raise nearly any type inside Pillow
             raise Rejected(Reason.NOT_AN_IMAGE, first_line(error)) from None
 

@@ -116,6 +116,19 @@ def test_damage_gives_an_image_or_a_reason(kind):
     assert refused
 
 
+def test_lack_of_memory_is_the_files_fault_only_if_its_size_would_fit(monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    picture = Picture(encoded(CAT, "PNG"), 10**6)
+    monkeypatch.setattr("PIL.ImageFile.ImageFile.load", fail)
+    with pytest.raises(Rejected, match="far more memory"):
+        picture.pixels()
+    monkeypatch.setattr(np, "empty", fail)
+    with pytest.raises(MemoryError):
+        picture.pixels()
+
+
 def test_cards_are_flat_and_photos_are_not():
     assert is_flat(np.asarray(shown(unavailable_card())))
     assert not any(is_flat(np.asarray(shown(photo(name)))) for name in CAPTIONS)
