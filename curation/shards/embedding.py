@@ -54,10 +54,10 @@ class Embedder:
         steps, work = self.encoder.preprocessor, Work(compute, self.encoder.image_batch)
         prepare = partial(loaded, prepare=partial(steps.resize, exact=steps.exact))
         if len(images) <= _FEW_IMAGES:
-            return list(compute(list(map(prepare, images))))
+            return self._prepared_here(work, list(map(prepare, images)))
 
         def embed(chunk: Sequence[ImageLoader]) -> Any:
-            return self._compute(work, prepare, chunk if picklable else [partial(bytes, load()) for load in chunk])
+            return self._chunk(work, prepare, chunk if picklable else [partial(bytes, load()) for load in chunk])
 
         stages = self._started()
         return list(chain(*stages.map(embed, _chunks(images, stages.chunk_size))))
@@ -65,22 +65,28 @@ class Embedder:
     def _for_captions(self, compute: Callable[[Any], Any], captions: Sequence[str]) -> list[Any]:
         prepare, work = self.encoder.preprocessor.tokenize, Work(compute, self.encoder.text_batch)
         if len(captions) <= _FEW_CAPTIONS:
-            return list(compute(list(map(prepare, captions))))
+            return self._prepared_here(work, list(map(prepare, captions)))
         return list(
-            chain(*self._started().map(partial(self._compute, work, prepare), _chunks(captions, work.batch_size)))
+            chain(*self._started().map(partial(self._chunk, work, prepare), _chunks(captions, work.batch_size)))
         )
 
-    def _started(self) -> Stages:
-        with self._starting:
-            self._stages = self._stages or Stages(self._cores, self.encoder)
-            return self._stages
+    def _prepared_here(self, work: Work, inputs: list[Any]) -> list[Any]:
+        if len(inputs) <= work.batch_size:  # a query, which should wait for no others and use every core
+            return list(work(inputs))
+        batches = [self._started().model.submit(work, batch) for batch in _chunks(inputs, work.batch_size)]
+        return [output for batch in batches for output in batch.result().outputs]
 
-    def _compute(self, work: Work, prepare: Callable[[Any], Any], inputs: Sequence[Any]) -> Any:
+    def _chunk(self, work: Work, prepare: Callable[[Any], Any], inputs: Sequence[Any]) -> Any:
         stages = self._started()
         ready = stages.decoders.map(prepare, inputs)
         if any(isinstance(each, Crashed) for each in ready):
             raise PairsiftError("A stored image crashes the decoder. Run `pairsift check`.")
         return stages.model.submit(work, ready).result().outputs
+
+    def _started(self) -> Stages:
+        with self._starting:
+            self._stages = self._stages or Stages(self._cores, self.encoder)
+            return self._stages
 
 
 def _chunks(inputs: Sequence[Any], size: int) -> Iterator[Sequence[Any]]:
