@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.errors import PairsiftError, first_line
 
 
 class Cpu:
@@ -64,7 +64,15 @@ Device = Cpu | Gpu
 
 def open_device(name: str) -> Device:
     device = choose_device(name)
-    return Gpu(device) if device.type == "cuda" else Cpu()
+    try:
+        return Gpu(device) if device.type == "cuda" else Cpu()
+    except RuntimeError as error:
+        raise PairsiftError(f"The GPU cannot be used ({first_line(error)}). Free it, or use --device cpu.") from None
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """cuBLAS and cuDNN allocate outside PyTorch, and say so in their own way."""
+    return isinstance(error, torch.OutOfMemoryError) or "_ALLOC_FAILED" in str(error)
 
 
 def choose_device(name: str) -> torch.device:

@@ -30,7 +30,7 @@ TIMM_TOWERS: dict[str, tuple[int, int, Literal["gelu", "gelu_tanh"]]] = {
 }
 _EPS = 1e-6
 # A model with any other setting takes the plain path.
-_MODEL_KEYS = {"embed_dim", "init_logit_bias", "custom_text", "vision_cfg", "text_cfg"}
+_MODEL_KEYS = {"embed_dim", "init_logit_bias", "custom_text", "quick_gelu", "vision_cfg", "text_cfg"}
 _VISION = {"timm_model_pretrained": False, "timm_pool": "map", "timm_proj": "none"}
 _TEXT = {
     "no_causal_mask": True,
@@ -58,6 +58,7 @@ def is_standard_siglip(checkpoint: Checkpoint) -> bool:
     return (
         tower in TIMM_TOWERS
         and config.keys() <= _MODEL_KEYS
+        and not config.get("quick_gelu")
         and vision == _VISION | {"timm_model_name": tower, "image_size": int(tower.rpartition("_")[2])}
         and {key: text[key] for key in text.keys() - _TEXT_SIZES} in (_TEXT, _TEXT | _TANH)
         and text.keys() >= _TEXT_SIZES - {"mlp_ratio"}
@@ -78,7 +79,8 @@ class _VisionTower:
         shape = Architecture(layers, self._heads, activation, causal=False, pooled=None, eps=_EPS)
         self._transformer = Transformer(renamed, f"{trunk}.blocks", shape, dtype)
         self._norm_out = layer_norm(weights, f"{trunk}.norm", stream_type(dtype), _EPS)
-        self._query = linear(weights, f"{pool}.q", torch.float32)(weights[f"{pool}.latent"][0]).to(dtype)
+        latent, weight, bias = (weights[f"{pool}.{name}"].double() for name in ("latent", "q.weight", "q.bias"))
+        self._query = functional.linear(latent[0], weight, bias).to(dtype)
         self._keys_and_values = linear(weights, f"{pool}.kv", dtype)
         self._project = linear(weights, f"{pool}.proj", torch.float32)
         self._norm_pooled = layer_norm(weights, f"{pool}.norm", torch.float32, _EPS)

@@ -97,7 +97,10 @@ def test_the_default_precision_on_coco(clip):
     assert_within_tolerance(by_us(load_encoder(clip, "auto", "auto"), images, texts), reference)
 
 
-def test_siglip_is_open_clips():
+@pytest.mark.parametrize("fast", [True, False])
+def test_siglip_is_open_clips_on_either_path(fast, monkeypatch):
+    if not fast:
+        monkeypatch.setattr("pairsift.curation.encoders.encoder.is_standard_siglip", lambda _: False)
     siglip = find_checkpoint("hf-hub:timm/ViT-B-16-SigLIP")
     images, texts = IMAGES[:3], [*TEXTS[:3], *TEXTS[-5:], "\u200b"]
     encoder, reference = Encoder(siglip, precision="bf16"), by_open_clip(siglip.open_clip_name, images, texts)
