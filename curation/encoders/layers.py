@@ -54,8 +54,7 @@ def layer_norm(weights: Weights, name: str, dtype: torch.dtype, eps: float = 1e-
 
 def attention(queries: Tensor, keys: Tensor, values: Tensor, causal: bool) -> Tensor:
     """Each is [sequence, head, token, feature]."""
-    in_onednn = queries.is_cpu and queries.dtype == torch.bfloat16 and cpu_runs_bf16() and not _cpu_has("amx_tile")
-    if not in_onednn or len(queries) == 1:  # one query is too small to repay four calls
+    if not (queries.is_cpu and queries.dtype == torch.bfloat16 and cpu_runs_bf16()) or _cpu_has("amx_tile"):
         return functional.scaled_dot_product_attention(queries, keys, values, is_causal=causal)
     # Without AMX, PyTorch's fused kernel multiplies in MKL, which takes twice as long as oneDNN.
     scores = (queries * queries.shape[-1] ** -0.5) @ keys.contiguous().mT
