@@ -7,6 +7,9 @@ from typing import Any
 from pairsift.runners.quiet_beam import beam
 from pairsift.runners.workers import Work, find_worker
 
+# After an error, tasks that are nearly done get this long to commit.
+_GRACE_SECONDS = 5
+
 
 class ForEach(beam.PTransform):  # type: ignore[misc]
     def __init__(self, work: Work, tasks: Sequence[Any], overlap: int) -> None:
@@ -42,5 +45,7 @@ class _Overlapped(beam.DoFn):  # type: ignore[misc]
     def _wait_until(self, running: int) -> None:
         while len(self._running) > running:
             done, self._running = wait(self._running, return_when=FIRST_COMPLETED)
+            if any(future.exception() for future in done):
+                wait(self._running, _GRACE_SECONDS)
             for future in done:
                 future.result()
