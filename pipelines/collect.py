@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from pairsift.curation.encoders.checkpoints import Checkpoint
 from pairsift.curation.files import readable
 from pairsift.curation.filters.placeholders import find_placeholders
+from pairsift.curation.shards.activity import find_bottleneck
 from pairsift.curation.shards.job import Job, ShardTask
 from pairsift.curation.shards.revision import needs_revision
 from pairsift.curation.sources.source import Source
@@ -20,12 +21,13 @@ from pairsift.curation.store.planning import plan_inputs, planned_rows
 from pairsift.curation.store.resuming import begin
 from pairsift.curation.store.source_columns import stored_schema
 from pairsift.curation.store.takedowns import Takedowns
-from pairsift.pipelines.progress import Progress, following
+from pairsift.pipelines.progress import Progress, activities, following
 from pairsift.pipelines.shards import run_shards
 from pairsift.runners.placement import place
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import KEPT, Manifest
 from pairsift.schemas.options import CurateOptions, DownloadOptions
+from pairsift.schemas.summary import Bottleneck
 
 _NONE = frozenset[str]()
 
@@ -41,6 +43,8 @@ class Collection:
     cores_per_worker: int
     progress: Progress
     blocklist: Takedowns = field(default_factory=Takedowns)
+    # Known once the run has worked on any rows.
+    bottleneck: Bottleneck | None = field(default=None, init=False)
 
     def run(self, sources: Sequence[Source], wanted: Manifest) -> tuple[Counter[str], int]:
         """The folder's rows by outcome, and how many of them this run worked on."""
@@ -93,6 +97,7 @@ class Collection:
             return 0
         placement = place(self.options, len(tasks), self.cores_per_worker)
         rows = planned_rows(self.folder, self._manifest, (task.shard for task in tasks))
+        fetched = (task.shard for task in tasks if task.input.kind == "urls" and not task.placeholders)
         job = Job(
             run_id=uuid.uuid4().hex,
             folder=self.folder,
@@ -103,11 +108,13 @@ class Collection:
             source_schema=stored_schema(self._manifest),
             workers=min(placement.workers, len(tasks)),
             rows=rows,
+            urls=planned_rows(self.folder, self._manifest, fetched),
             known_good=self._known_good_urls(),
         )
         self.progress.stage(stage, rows)
         with following(self.folder.progress_folder(job.run_id), self.progress):
             run_shards(job, _spread(tasks), placement)
+        self.bottleneck = self.bottleneck or find_bottleneck(activities(self.folder.progress_folder(job.run_id)))
         self._states, self._counts = survey(self.folder)
         for task in tasks:
             if task.shard not in self._states or self._states[task.shard].generation < task.generation:

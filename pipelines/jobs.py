@@ -54,7 +54,8 @@ def curate(inputs: Sequence[str | Path], output: Path, options: CurateOptions, p
 
     layout, cores = DatasetLayout(options.encode_format), cores_for_model(checkpoint, options, options)
     collection = Collection(folder, layout, options, checkpoint, cores, progress, blocklist)
-    return Summary.of(output, *collection.run(sources, wanted), threshold, time.monotonic() - started)
+    counts, processed = collection.run(sources, wanted)
+    return Summary.of(output, counts, processed, threshold, time.monotonic() - started, collection.bottleneck)
 
 
 def download(inputs: Sequence[str | Path], output: Path, options: DownloadOptions, progress: Progress) -> Summary:
@@ -67,7 +68,8 @@ def download(inputs: Sequence[str | Path], output: Path, options: DownloadOption
         layout.check_columns([name for source in sources for name in _first_rows(source).column_names])
     wanted = Manifest(kind="download", settings=options.identity())
     collection = Collection(folder, layout, options, None, _CORES_FOR_IMAGES, progress)
-    return Summary.of(output, *collection.run(sources, wanted), None, time.monotonic() - started)
+    counts, processed = collection.run(sources, wanted)
+    return Summary.of(output, counts, processed, None, time.monotonic() - started, collection.bottleneck)
 
 
 def cores_for_model(checkpoint: Checkpoint, options: ModelOptions, running: RunOptions) -> int:

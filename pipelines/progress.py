@@ -4,7 +4,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
+from pydantic import ValidationError
+
 from pairsift.curation.files import file_sizes, is_remote, make_folder
+from pairsift.curation.shards.activity import Activity
 from pairsift.curation.store.folder import OutputFolder
 
 
@@ -21,7 +24,7 @@ def polling(count: Callable[[], int], progress: Progress, seconds: float) -> Ite
     def follow() -> None:
         shown = 0
         while not stop.wait(seconds):
-            with suppress(Exception):  # a file half written, or the store away: the work itself reports what matters
+            with suppress(Exception):  # if the store is away, the work itself reports what matters
                 progress.advance((now := max(shown, count())) - shown)
                 shown = now
 
@@ -36,14 +39,19 @@ def polling(count: Callable[[], int], progress: Progress, seconds: float) -> Ite
 
 @contextmanager
 def following(folder: Path, progress: Progress) -> Iterator[None]:
-    """Pass on the counts of rows that workers keep in `folder`, one file each."""
+    """Pass on the counts of rows that workers keep in `folder`."""
     make_folder(folder)
-
-    def count() -> int:
-        return sum(int((folder / name).read_text()) for name in file_sizes(folder))
-
-    with polling(count, progress, 5 if is_remote(folder) else 0.25):
+    with polling(lambda: sum(worker.rows for worker in activities(folder)), progress, 5 if is_remote(folder) else 0.25):
         yield
+
+
+def activities(folder: Path) -> list[Activity]:
+    """Each worker keeps one file. One that is being written, or whose writer died, may be cut short."""
+    found = []
+    for name in file_sizes(folder):
+        with suppress(ValidationError):
+            found.append(Activity.model_validate_json((folder / name).read_bytes()))
+    return found
 
 
 @contextmanager

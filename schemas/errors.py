@@ -1,3 +1,6 @@
+import errno
+
+
 class PairsiftError(Exception):
     """A problem that the user can fix. The message is one line and says what to do."""
 
@@ -7,6 +10,11 @@ def is_storage_error(error: BaseException) -> bool:
     library = type(error).__module__.partition(".")[0]
     through_duckdb = library == "_duckdb" and type(error).__name__ in ("IOException", "Error")
     return isinstance(error, OSError) or through_duckdb or library in ("botocore", "aiobotocore", "aiohttp", "gcsfs")
+
+
+def is_shortage(error: BaseException) -> bool:
+    """Whether this machine ran out of descriptors or memory, which says nothing about a file or a server."""
+    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 def first_line(error: BaseException) -> str:

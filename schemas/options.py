@@ -96,8 +96,10 @@ class FetchOptions(Options):
     retries: int = Field(2, ge=0, le=10, description="Further tries after a quick transient failure.")
     retry_failed: bool = Field(False, description="Fetch again the rows that failed for a transient reason.")
     keep_going: bool = Field(False, description="Do not stop when nearly every download fails.")
-    connections: int = Field(256, ge=1, description="Downloads under way at once, per worker.")
-    per_host: int = Field(6, ge=1, description="Requests under way at once to one host.")
+    connections: int | None = Field(
+        None, ge=1, description="Most downloads at once, per worker. The number needed is found as the job runs."
+    )
+    per_host: int = Field(256, ge=1, description="Most requests at once to one host. Each host starts at four.")
     allow_private_hosts: bool = Field(False, description="Fetch from loopback and private addresses too.")
     block_domains: Path | None = Field(None, description="File of domains never to contact, one a line.")
     user_agent_token: str | None = Field(

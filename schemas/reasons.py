@@ -20,7 +20,6 @@ class Reason(StrEnum):
     ROBOTS_TXT = auto()
     OPTED_OUT = auto()
     NO_SUCH_HOST = auto()
-    BAD_CERTIFICATE = auto()
     NOT_FOUND = auto()
     HTTP_REFUSED = auto()
     TOO_MANY_REDIRECTS = auto()
@@ -34,6 +33,7 @@ class Reason(StrEnum):
     RATE_LIMITED = auto()
     SERVER_ERROR = auto()
     HOST_DOWN = auto()
+    BAD_CERTIFICATE = auto()
     # Decided from the image.
     HASH_MISMATCH = auto()
     NOT_AN_IMAGE = auto()
@@ -61,6 +61,7 @@ TRANSIENT = frozenset(
         Reason.RATE_LIMITED,
         Reason.SERVER_ERROR,
         Reason.HOST_DOWN,
+        Reason.BAD_CERTIFICATE,
     }
 )
 

@@ -1,11 +1,29 @@
 from collections import Counter
+from enum import StrEnum, auto
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
 from pairsift.schemas.manifest import KEPT
 from pairsift.schemas.reasons import TRANSIENT
+
+
+class Cause(StrEnum):
+    """What can limit the speed of a run."""
+
+    HOST = auto()
+    NETWORK = auto()
+    # The CPU time of making requests.
+    FETCHING = auto()
+    DECODING = auto()
+    MODEL = auto()
+    WRITING = auto()
+
+
+class Bottleneck(NamedTuple):
+    cause: Cause
+    host: str | None = None
 
 
 class Summary(BaseModel):
@@ -21,9 +39,20 @@ class Summary(BaseModel):
     # Rows in the shards that this run wrote: none, if all were done before.
     processed: int
     seconds: float
+    # For `curate` and `download`, if they had work to do. The host is named when the cause is `host`.
+    limited_by: Cause | None = None
+    limiting_host: str | None = None
 
     @classmethod
-    def of(cls, output: Path, counts: Counter[str], processed: int, threshold: float | None, seconds: float) -> Self:
+    def of(
+        cls,
+        output: Path,
+        counts: Counter[str],
+        processed: int,
+        threshold: float | None,
+        seconds: float,
+        bottleneck: Bottleneck | None = None,
+    ) -> Self:
         return cls(
             output=str(output),
             rows=counts.total(),
@@ -33,4 +62,6 @@ class Summary(BaseModel):
             threshold=threshold,
             processed=processed,
             seconds=round(seconds, 2),
+            limited_by=bottleneck.cause if bottleneck else None,
+            limiting_host=bottleneck.host if bottleneck else None,
         )

@@ -4,7 +4,16 @@ from rich.console import Console
 from rich.table import Table
 
 from pairsift.schemas.reasons import TRANSIENT, Reason
-from pairsift.schemas.summary import Summary
+from pairsift.schemas.summary import Cause, Summary
+
+_LIMITS = {
+    Cause.HOST: "one host, {host}, which was asked as fast as is polite",
+    Cause.NETWORK: "waiting for the network",
+    Cause.FETCHING: "the CPU time of making requests",
+    Cause.DECODING: "decoding and resizing images",
+    Cause.MODEL: "the model",
+    Cause.WRITING: "writing the output",
+}
 
 
 def close_with(summary: Summary, as_json: bool) -> None:
@@ -30,6 +39,8 @@ def print_summary(summary: Summary) -> None:
     Console().print(table)
     if summary.processed:
         print(f"Wrote {summary.output} in {summary.seconds:,.1f} s.")
+        if summary.limited_by:
+            print(f"Its speed was limited by {_LIMITS[summary.limited_by].format(host=summary.limiting_host)}.")
     else:
         print(f"{summary.output} was already complete.")
     if summary.transient:

@@ -44,12 +44,9 @@ class SearchService:
     async def download(self, url: str) -> bytes:
         self._client = self._client or Client(self._fetching)
         try:
-            body = await self._client.download(url)
+            return await self._client.download(url)
         except Rejected as problem:
             raise PairsiftError(f"image_url was not fetched ({problem.reason}: {problem.detail}).") from None
-        self._client.release()
-        with body:
-            return body.read()
 
     async def close(self) -> None:
         self._worker.shutdown(cancel_futures=True)

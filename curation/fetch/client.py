@@ -1,190 +1,178 @@
-"""One download from start to end: robots.txt, redirects, opt-outs, the byte cap and retries."""
+"""One download from start to end: robots.txt, redirects and retries."""
 
 import asyncio
 import random
 import time
-from tempfile import SpooledTemporaryFile
-from typing import IO
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import count
+from typing import IO, TypeVar
 
-import aiohttp
+from aiohttp import ClientResponse
 from yarl import URL
 
+from pairsift.curation.fetch.connections import Connections
+from pairsift.curation.fetch.downloads import Download, Turn
 from pairsift.curation.fetch.guards import parse_url
-from pairsift.curation.fetch.hosts import Host, Hosts, retry_after
-from pairsift.curation.fetch.lookups import Lookups
-from pairsift.curation.fetch.opt_outs import AGENT, MAX_ROBOTS_BYTES, RobotsRules, header_refusal
+from pairsift.curation.fetch.hosts import BACK_OFF_SECONDS, Host
+from pairsift.curation.fetch.limits import TotalLimit
+from pairsift.curation.fetch.opt_outs import AGENT, RobotsRules
+from pairsift.curation.fetch.responses import SlowDown, read_image, read_robots
+from pairsift.curation.fetch.scheduler import Scheduler
 from pairsift.curation.fetch.transport import Transport
+from pairsift.curation.fetch.trouble import OwnTrouble, Shortage, connections_allowed
+from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import TRANSIENT, Reason, Rejected
 
+Result = TypeVar("Result")
+
 MAX_REDIRECTS = 10
-BACK_OFF_SECONDS = 0.5
-# Larger bodies wait on disk, so hostile servers cannot fill memory.
-BODY_IN_MEMORY = 1_000_000
-# A time-out has had its whole deadline, and is left to --retry-failed.
-_RETRIED = TRANSIENT - {Reason.TIMEOUT, Reason.HOST_DOWN}
-_SLOW_DOWN = (429, 503)
+OWN_TROUBLE_RETRIES = 5
+# These would cost a whole deadline again, or give the same answer, and are left to --retry-failed.
+_RETRIED = TRANSIENT - {Reason.TIMEOUT, Reason.HOST_DOWN, Reason.BAD_CERTIFICATE}
+# Parsing a robots.txt of this size takes about a millisecond.
+_LARGE_ROBOTS_BYTES = 8192
 
 
 class Client:
-    """Make and use it on one event loop."""
+    """Make and use it on one event loop. It is one of `sharers`, among which each host's limit is divided."""
 
-    def __init__(self, options: FetchOptions, workers: int = 1) -> None:
+    def __init__(self, options: FetchOptions, sharers: int = 1) -> None:
         self._options = options
         self._agents = {AGENT, (options.user_agent_token or AGENT).lower()}
-        self._transport = Transport(options)
-        self._connections = asyncio.Semaphore(options.connections)
-        self._hosts = Hosts(options.per_host / workers, self._connections)
-        self._robots = Lookups[URL, RobotsRules](_robots_lifetime, capacity=10_000_000, size=_robots_size)
+        allowed = connections_allowed()
+        limit = TotalLimit(min(allowed, options.connections or allowed), options.timeout)
+        self._transport = Transport(options, Connections(lambda: limit.most))
+        self.scheduler = Scheduler(limit, partial(Host, cap=options.per_host, sharers=sharers), self._take_turn)
+        self._robots_thread = ThreadPoolExecutor(1, "pairsift-robots")
+        self._loop, self._order = asyncio.get_running_loop(), count()
 
-    async def download(self, text: str) -> IO[bytes]:
-        """A body keeps its connection until `release`, so downloads cannot outrun their reader."""
+    def start(self, url: URL, is_patient: bool = False, first: bool = False) -> asyncio.Future[IO[bytes] | Rejected]:
+        """Cancelling the future drops the download."""
+        order = -1 if first else next(self._order)
+        download = Download(url, url, self._loop.create_future(), order, self._options.timeout, is_patient)
+        self.scheduler.submit(download, first)
+        return download.outcome
+
+    async def download(self, text: str) -> bytes:
+        """Ahead of any others that wait, and even if its host had been given up on."""
         url = parse_url(text)
-        for attempt in range(self._options.retries):
-            try:
-                return await self._follow(url, attempt)
-            except Rejected as failure:
-                if failure.reason not in _RETRIED:
-                    raise
-            await asyncio.sleep(BACK_OFF_SECONDS * 2**attempt * random.uniform(1, 1.5))
-        return await self._follow(url, self._options.retries)
-
-    async def works(self, text: str) -> bool:
-        """Whether a URL downloads now, even if its host had been given up on."""
-        try:
-            self._hosts.give_another_chance(parse_url(text).origin())
-            (await self.download(text)).close()
-        except Rejected:
-            return False
-        self.release()
-        return True
-
-    def release(self) -> None:
-        self._connections.release()
+        if host := self.scheduler.host(url.origin()):
+            host.give_another_chance()
+        if isinstance(outcome := await self.start(url, first=True), Rejected):
+            raise outcome
+        with outcome:
+            return outcome.read()
 
     async def close(self) -> None:
+        await self.scheduler.close()
         await self._transport.close()
+        self._robots_thread.shutdown(wait=False, cancel_futures=True)
 
-    async def _follow(self, url: URL, attempt: int) -> IO[bytes]:
-        seconds_left = self._options.timeout  # time spent queueing for a host is not the server's fault
-        for _ in range(MAX_REDIRECTS + 1):
-            self._transport.check(url)
-            async with self._hosts.turn(url.origin()) as host:
-                try:
-                    await self._require_allowed(url, host)
-                    started = time.monotonic()
-                    result = await self._request(url, host, seconds_left, attempt)
-                except BaseException:
-                    self.release()
-                    raise
-            if not isinstance(result, URL):
-                return result
-            self.release()
-            url, seconds_left = result, seconds_left - (time.monotonic() - started)
-        raise Rejected(Reason.TOO_MANY_REDIRECTS, f"more than {MAX_REDIRECTS}")
-
-    async def _request(self, url: URL, host: Host, seconds: float, attempt: int) -> IO[bytes] | URL:
+    async def _take_turn(self, turn: Turn, host: Host) -> None:
+        download = turn.download
+        if turn.refusal:
+            return _settle(download, turn.refusal)
         try:
-            async with self._transport.get(url, seconds) as response:
-                _raise_if_transient(response, host, attempt)
-                result = await self._read(url, response)
+            self._transport.check(download.url)
+            await self._require_allowed(turn, host)
+            result = await self._request_image(turn, host)
+            if not isinstance(result, URL):
+                return _settle(download, result)
+            if download.redirects == MAX_REDIRECTS:
+                raise Rejected(Reason.TOO_MANY_REDIRECTS, f"more than {MAX_REDIRECTS}")
+            download.url, download.redirects = result, download.redirects + 1
+            self.scheduler.submit(download, first=True)
+        except Rejected as failure:
+            if failure.reason not in _RETRIED or download.attempt == self._options.retries:
+                return _settle(download, Rejected(failure.reason, failure.detail))  # without what a traceback holds
+            self._start_again(download, BACK_OFF_SECONDS * 2**download.attempt)
+            download.attempt += 1
+        except OwnTrouble as trouble:
+            if download.own_troubles == OWN_TROUBLE_RETRIES:
+                raise PairsiftError(f"{trouble}, and run the same command again.") from None
+            if isinstance(trouble, Shortage):
+                self.scheduler.limit.ran_short(self.scheduler.under_way)
+            self._start_again(download, 0.2 * 2**download.own_troubles)
+            download.own_troubles += 1
+
+    def _start_again(self, download: Download, seconds: float) -> None:
+        download.url, download.redirects, download.seconds_left = download.first_url, 0, self._options.timeout
+        self._loop.call_later(seconds * random.uniform(1, 1.5), self.scheduler.submit, download, True)
+
+    async def _request_image(self, turn: Turn, host: Host) -> IO[bytes] | URL:
+        download, started = turn.download, time.monotonic()
+
+        def read(response: ClientResponse) -> Awaitable[IO[bytes] | URL]:
+            return read_image(response, turn, self._agents, self._options.max_bytes, self.scheduler.body_in_memory)
+
+        try:
+            result = await self._get(download.url, download.seconds_left, read, turn, host)
         except Rejected as failure:
             if failure.reason not in TRANSIENT:
-                host.answered()
+                host.answered(started)
             elif failure.reason is Reason.TIMEOUT:
-                host.failed(failure)
+                host.overloaded(failure, started, is_first_attempt=True)
             raise
-        host.answered()
-        return result
+        else:
+            host.answered(started)
+            return result
+        finally:
+            host.request_ended(started)
+            download.seconds_left -= time.monotonic() - started
 
-    async def _read(self, url: URL, response: aiohttp.ClientResponse) -> IO[bytes] | URL:
-        target = _redirect(url, response)
-        if response.status != 200 and target is None:
-            await _drain(response)
-            reason = Reason.NOT_FOUND if response.status in (404, 410) else Reason.HTTP_REFUSED
-            raise Rejected(reason, f"HTTP {response.status}")
-        if rule := header_refusal(response.headers.getall("X-Robots-Tag", ()), self._agents):
-            raise Rejected(Reason.OPTED_OUT, f"X-Robots-Tag: {rule}")
-        if target is not None:
-            await _drain(response)
-            return target
-        limit = self._options.max_bytes
-        body = SpooledTemporaryFile(BODY_IN_MEMORY)  # noqa: SIM115
+    async def _get(
+        self, url: URL, seconds: float, read: Callable[[ClientResponse], Awaitable[Result]], turn: Turn, host: Host
+    ) -> Result:
+        started = turn.heard_at = time.monotonic()
+
+        async def timed_read(response: ClientResponse) -> Result:
+            headers_at = time.monotonic()
+            try:
+                return await read(response)
+            finally:
+                self.scheduler.answered(started, body_seconds=time.monotonic() - headers_at)
+
         try:
-            if (response.content_length or 0) <= limit:
-                async for chunk in response.content.iter_any():
-                    body.write(chunk)
-                    if body.tell() > limit:
-                        break
-                else:
-                    body.seek(0)
-                    return body
-            raise Rejected(Reason.TOO_MANY_BYTES, f"over {limit} bytes")
-        except BaseException:
-            body.close()
+            return await self._transport.get(url, seconds, timed_read)
+        except SlowDown as request:
+            host.pause(request.seconds or BACK_OFF_SECONDS * 2**turn.download.attempt)
+            host.overloaded(request, started, is_first_attempt=not turn.download.attempt)
             raise
 
-    async def _require_allowed(self, url: URL, host: Host) -> None:
-        rules = await self._robots.get(url.origin(), lambda origin: self._read_robots(origin, host))
-        if not rules.allow(str(url), self._agents):
-            raise Rejected(Reason.ROBOTS_TXT, f"disallowed by {url.origin()}/robots.txt")
+    async def _require_allowed(self, turn: Turn, host: Host) -> None:
+        if (robots := host.robots) is None:
+            host.learn(robots := await self._read_robots(turn, host))
+            self.scheduler.reconsider(host)
+        if isinstance(robots, Rejected):
+            raise Rejected(robots.reason, robots.detail)
+        if robots.size and not await self._on_robots(robots.size, partial(robots.allow, str(turn.download.url))):
+            raise Rejected(Reason.ROBOTS_TXT, f"disallowed by {host.origin}/robots.txt")
 
-    async def _read_robots(self, origin: URL, host: Host) -> RobotsRules:
+    async def _read_robots(self, turn: Turn, host: Host) -> RobotsRules | Rejected:
         """As RFC 9309 has it: no file allows everything, and a failing server allows nothing for now."""
-        url, deadline = origin / "robots.txt", time.monotonic() + self._options.timeout
+        url, deadline = host.origin / "robots.txt", time.monotonic() + self._options.timeout
         for _ in range(MAX_REDIRECTS + 1):
             try:
-                async with self._transport.get(url, deadline - time.monotonic()) as response:
-                    _raise_if_transient(response, host, attempt=0)
-                    if response.status == 200:
-                        return RobotsRules(await _read_at_most(response, MAX_ROBOTS_BYTES))
-                    await _drain(response)
-                    target = _redirect(url, response)
+                found = await self._get(url, deadline - time.monotonic(), read_robots, turn, host)
             except Rejected as failure:
-                if failure.reason in TRANSIENT:
-                    raise Rejected(failure.reason, f"robots.txt: {failure.detail}") from None
+                if failure.reason in TRANSIENT and failure.reason is not Reason.BAD_CERTIFICATE:
+                    return Rejected(failure.reason, f"robots.txt: {failure.detail}")
                 break  # if the fault is the host's own, the image's request will meet it too
-            if target is None:
-                break
-            url = target
+            if isinstance(found, bytes):
+                return await self._on_robots(len(found), partial(RobotsRules, found, self._agents))
+            url = found
         return RobotsRules()
 
-
-def _redirect(url: URL, response: aiohttp.ClientResponse) -> URL | None:
-    location = response.headers.get("Location")
-    return parse_url(location, url) if location and response.status in (301, 302, 303, 307, 308) else None
-
-
-def _raise_if_transient(response: aiohttp.ClientResponse, host: Host, attempt: int) -> None:
-    status = response.status
-    if status in _SLOW_DOWN:
-        host.pause(retry_after(response.headers.get("Retry-After")) or BACK_OFF_SECONDS * 2**attempt)
-        failure = Rejected(Reason.RATE_LIMITED if status == 429 else Reason.SERVER_ERROR, f"HTTP {status}")
-        if attempt == 0:  # one URL that always fails is not a host that is down
-            host.failed(failure)
-        raise failure
-    if status >= 500 or status in (407, 408):
-        raise Rejected(Reason.SERVER_ERROR, f"HTTP {status}")
+    async def _on_robots(self, size: int, work: Callable[[], Result]) -> Result:
+        """Parsing a large file, or matching a URL against all its rules, would hold up every other download."""
+        return work() if size < _LARGE_ROBOTS_BYTES else await self._loop.run_in_executor(self._robots_thread, work)
 
 
-async def _read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    try:
-        return await response.content.readexactly(limit)
-    except asyncio.IncompleteReadError as shorter:
-        return shorter.partial
-
-
-async def _drain(response: aiohttp.ClientResponse) -> None:
-    """Reading a short error page keeps the connection, which saves a handshake."""
-    if response.content_length is not None and response.content_length < 16_384:
-        await _read_at_most(response, 16_384)
-
-
-def _robots_lifetime(answer: RobotsRules | Rejected) -> float:
-    if isinstance(answer, Rejected):
-        return 30 if answer.reason is Reason.TIMEOUT else BACK_OFF_SECONDS * 0.9
-    return 24 * 3600
-
-
-def _robots_size(answer: RobotsRules | Rejected) -> int:
-    return 200 + (0 if isinstance(answer, Rejected) else answer.size)
+def _settle(download: Download, outcome: IO[bytes] | Rejected) -> None:
+    if not download.outcome.done():
+        download.outcome.set_result(outcome)
+    elif not isinstance(outcome, Rejected):
+        outcome.close()

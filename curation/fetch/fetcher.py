@@ -1,103 +1,123 @@
-"""Downloads for ordinary threads, on an event loop of their own (a notebook's loop is left alone)."""
+"""Downloads for ordinary threads. They are made in other processes, unless the job is small."""
 
-import asyncio
-import queue
-import resource
+import gc
 import threading
-from collections.abc import Coroutine, Generator, Iterable, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from typing import IO, Any, TypeVar
+from functools import partial
+from itertools import count
+from typing import Concatenate, ParamSpec, TypeVar
 
-import uvloop
-
-from pairsift.curation.fetch.client import Client
-from pairsift.curation.fetch.outage import OutageWatch
+from pairsift.curation.fetch.download_loop import DownloadLoop
+from pairsift.curation.fetch.limits import FIRST_HOST_LIMIT
+from pairsift.curation.helper_process import HelperProcess, Lost
+from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import Rejected
+from pairsift.schemas.summary import Bottleneck
 
 Result = TypeVar("Result")
-Arrival = tuple[int, IO[bytes] | Rejected]
-IDLE_SECONDS = 0.5
+Arguments = ParamSpec("Arguments")
+
+# Fetching fewer URLs takes less CPU time than starting a process.
+WORTH_A_PROCESS = 2000
+# With nothing to take, a stream asks again after a pause that grows from the first of these to the second.
+_SHORTEST_POLL, _LONGEST_POLL = 0.01, 0.16
+_SECONDS_BETWEEN_CALLS_FOR_ROWS = 0.1
 
 
 class Fetcher:
-    """One per process, so that shards share connections, caches and per-host limits."""
+    """One for each worker, so that its shards share connections, caches and per-host limits."""
 
-    def __init__(self, options: FetchOptions, known_good: Iterable[str] = (), workers: int = 1) -> None:
-        # Idle connections to thousands of hosts outnumber the usual limit of 1,024 open files.
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536) if hard > 0 else 10_240), hard))
-        self._loop = uvloop.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="pairsift-fetch", daemon=True)
-        self._thread.start()
-        self._closed = False
+    def __init__(self, options: FetchOptions, urls: int, known_good: Sequence[str], workers: int, loops: int) -> None:
+        """For a job of so many `urls`. It uses up to `loops` event loops, each of which can fill a core."""
+        # Like workers, loops divide each host's limit, and each should have a whole request of it.
+        loops = min(loops, FIRST_HOST_LIMIT, options.per_host, options.connections or loops)
+        self._loops: list[HelperProcess[DownloadLoop] | _InThisProcess]
+        if urls < WORTH_A_PROCESS:
+            self._loops = [_InThisProcess(DownloadLoop(options, known_good, workers))]
+        else:
+            share = options.model_copy(update={"connections": options.connections and options.connections // loops})
+            self._loops = [HelperProcess(partial(_set_up, share, known_good, workers * loops)) for _ in range(loops)]
+        self._numbers, self._closed = count(), False
 
-        async def make_client() -> Client:
-            return Client(options, workers)
-
-        self._client = self._run(make_client())
-        self._watch = None if options.keep_going else OutageWatch(self._client.works, known_good)
-
-    def stream(self, urls: Sequence[str]) -> Generator[Arrival | None]:
-        """Each URL's position with its body or its failure, as they come. None means none came for a while."""
-        if self._closed:
-            raise CancelledError
-        arrivals: queue.SimpleQueue[Arrival | None] = queue.SimpleQueue()
-        job = asyncio.run_coroutine_threadsafe(self._download_all(urls, arrivals), self._loop)
-        job.add_done_callback(lambda _: arrivals.put(None))
+    def stream(self, urls: Sequence[str]) -> Generator[tuple[int, bytes | Rejected] | None]:
+        """Each URL's position with its body or its failure, as they come. None means that more URLs are welcome."""
+        number, stride = next(self._numbers), len(self._loops)
+        running = dict(enumerate(self._loops[: len(urls)]))
         try:
-            while not self._closed:
-                try:
-                    arrival = arrivals.get(timeout=IDLE_SECONDS)
-                except queue.Empty:
+            for first, loop in running.items():
+                loop.call(DownloadLoop.start, number, urls[first::stride])
+            pause, next_call_for_rows = _SHORTEST_POLL, 0.0
+            while running:
+                arrived, needs_rows = 0, True
+                for first, loop in list(running.items()):
+                    delivery = loop.call(DownloadLoop.take, number)
+                    yield from ((first + stride * position, outcome) for position, outcome in delivery.arrivals)
+                    arrived, needs_rows = arrived + len(delivery.arrivals), needs_rows and delivery.needs_rows
+                    if delivery.is_last:
+                        del running[first]
+                if needs_rows and time.monotonic() > next_call_for_rows:
+                    next_call_for_rows = time.monotonic() + _SECONDS_BETWEEN_CALLS_FOR_ROWS
                     yield None
-                    continue
-                if arrival is None:
-                    return job.result()
-                if not isinstance(arrival[1], Rejected):
-                    self._loop.call_soon_threadsafe(self._client.release)
-                yield arrival
-            raise CancelledError
+                pause = _SHORTEST_POLL if arrived else min(_LONGEST_POLL, 2 * pause)
+                if running and arrived < 8:
+                    time.sleep(pause)
+        except (Lost, MemoryError):
+            if self._closed:
+                raise CancelledError from None
+            raise PairsiftError(
+                "The process that downloads has ended. Check the free memory, and run the same command again."
+            ) from None
         finally:
-            if not self._closed:
-                job.cancel()
+            for loop in self._loops:
+                with suppress(Lost):
+                    loop.call(DownloadLoop.end, number)
+
+    def waits(self) -> dict[Bottleneck, float]:
+        """The seconds so far for which downloads came more slowly than they were taken, by cause."""
+        total = defaultdict[Bottleneck, float](float)
+        for loop in self._loops:
+            with suppress(Lost):
+                for cause, seconds in loop.call(DownloadLoop.waits).items():
+                    total[cause] += seconds / len(self._loops)
+        return total
 
     def close(self) -> None:
         self._closed = True
-        self._run(self._shut_down())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+        for loop in self._loops:
+            loop.close()
 
-    def _run(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
-    async def _download_all(self, urls: Sequence[str], arrivals: queue.SimpleQueue[Arrival | None]) -> None:
-        async def download(position: int, url: str) -> None:
-            outcome: IO[bytes] | Rejected
-            try:
-                outcome = await self._client.download(url)
-            except Rejected as failure:
-                outcome = Rejected(failure.reason, failure.detail)
-            arrivals.put((position, outcome))
-            if self._watch:
-                self._watch.record(url, outcome if isinstance(outcome, Rejected) else None)
-                await self._watch.check_during_shard()
+class _InThisProcess:
+    """Stands in for a helper process."""
 
-        try:
-            async with asyncio.TaskGroup() as downloads:
-                for position, url in enumerate(urls):
-                    downloads.create_task(download(position, url))
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
-        if self._watch:
-            await self._watch.check_before_commit()
+    def __init__(self, loop: DownloadLoop) -> None:
+        self._loop: DownloadLoop | None = loop
+        self._calling = threading.Lock()
 
-    async def _shut_down(self) -> None:
-        others = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
-        await self._client.close()
+    def call(
+        self,
+        function: Callable[Concatenate[DownloadLoop, Arguments], Result],
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> Result:
+        with self._calling:
+            if self._loop is None:
+                raise Lost
+            return function(self._loop, *arguments, **keywords)
+
+    def close(self) -> None:
+        with self._calling:
+            if self._loop:
+                self._loop.close()
+            self._loop = None
+
+
+def _set_up(options: FetchOptions, known_good: Sequence[str], sharers: int) -> DownloadLoop:
+    gc.freeze()
+    gc.set_threshold(20_000)  # by default the collector keeps walking the downloads that wait
+    return DownloadLoop(options, known_good, sharers)

@@ -51,6 +51,13 @@ def require_public(address: str) -> None:
         raise Rejected(Reason.PRIVATE_ADDRESS, f"{address} is not a public address")
 
 
+def public_among(addresses: list[str]) -> list[str]:
+    """Raises if there is none."""
+    if not (public := list(filter(is_public, addresses))):
+        require_public(addresses[0])
+    return public
+
+
 def public_socket(target: tuple[Any, ...]) -> socket.socket:
     """Makes aiohttp's sockets, so the guard judges the address that is really connected to."""
     family, kind, protocol, _, address = target

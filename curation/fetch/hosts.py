@@ -1,19 +1,22 @@
-"""Per-host manners: a limit on requests at once, back-off, and giving up on a host that is down."""
+"""One host's queue and manners: its limit, pauses, Crawl-delay, and giving up on it when it is down."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections import deque
+from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 
-from cachetools import LRUCache
 from yarl import URL
 
+from pairsift.curation.fetch.downloads import Download
+from pairsift.curation.fetch.limits import HostLimit
+from pairsift.curation.fetch.opt_outs import RobotsRules
 from pairsift.schemas.reasons import Reason, Rejected
 
 LONGEST_PAUSE = 60.0
-FAILURES_BEFORE_REST = 12
 REST_SECONDS = 30.0
+BACK_OFF_SECONDS = 0.5
+# A host is left alone after this many failures with no answer between, unless they all came in one round.
+FAILURES_BEFORE_REST = 5
 
 
 def retry_after(header: str | None) -> float | None:
@@ -27,74 +30,80 @@ def retry_after(header: str | None) -> float | None:
 
 
 class Host:
-    def __init__(self, limit: int) -> None:
-        self.slots = asyncio.Semaphore(limit)
-        self.users = 0
-        self._paused_until = self._resting_until = 0.0
-        self._failures = 0
+    def __init__(self, origin: URL, cap: int, sharers: int) -> None:
+        self.origin, self.limit, self._sharers = origin, HostLimit(cap, sharers), sharers
+        self.waiting: deque[Download] = deque()
+        self.active = 0
+        # Whether the scheduler already means to come back to it.
+        self.is_scheduled = False
+        self._robots: RobotsRules | Rejected | None = None
+        self._robots_until = self._paused_until = self._resting_until = self._next_request = 0.0
+        self._crawl_delay, self._failures, self._failed_rounds = 0.0, 0, 0
         self._last_failure = ""
+
+    @property
+    def robots(self) -> RobotsRules | Rejected | None:
+        """What came of asking for robots.txt, or None if it must be asked for."""
+        return self._robots if time.monotonic() < self._robots_until else None
+
+    def learn(self, robots: RobotsRules | Rejected) -> None:
+        if isinstance(robots, Rejected):
+            lifetime = REST_SECONDS if robots.reason is Reason.TIMEOUT else BACK_OFF_SECONDS * 0.9
+        else:
+            lifetime, self._crawl_delay = 24 * 3600, robots.crawl_delay * self._sharers
+        self._robots, self._robots_until = robots, time.monotonic() + lifetime
+
+    @property
+    def size(self) -> int:
+        """Its weight in a cache."""
+        return 250 + (self._robots.size if isinstance(self._robots, RobotsRules) else 0)
+
+    @property
+    def is_full(self) -> bool:
+        if not self.active:
+            return False
+        return self.active + 1 > self.limit.share or self._crawl_delay > 0 or self.robots is None
+
+    def seconds_queued(self) -> float:
+        return self.limit.seconds_for(len(self.waiting)) + self._crawl_delay * len(self.waiting)
+
+    def wait(self, idle_seconds: float) -> float:
+        """Seconds until the first of the queue can start, or be turned away."""
+        seconds = max(self._paused_until, self._next_request) - time.monotonic()
+        return 0 if seconds <= 0 or self.refusal(self.waiting[0], idle_seconds) else seconds
+
+    def refusal(self, download: Download, idle_seconds: float) -> Rejected | None:
+        """A wait that would hold up the run is a rejection."""
+        now = time.monotonic()
+        if self._paused_until - now > LONGEST_PAUSE:
+            return Rejected(Reason.RATE_LIMITED, f"the host asked for a pause of over {LONGEST_PAUSE:.0f} s")
+        if now < self._resting_until:
+            return Rejected(Reason.HOST_DOWN, f"not tried, as the host keeps failing ({self._last_failure})")
+        has_held_up_the_run = not download.is_patient and idle_seconds - download.queued_at > LONGEST_PAUSE
+        if self._crawl_delay and now < self._next_request and has_held_up_the_run:
+            return Rejected(Reason.RATE_LIMITED, "not tried, as the host's Crawl-delay was holding up the run")
+        return None
 
     def pause(self, seconds: float) -> None:
         self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
-    def answered(self) -> None:
-        self._failures, self._resting_until = 0, 0.0
-
-    def failed(self, failure: Rejected) -> None:
-        """Count a failure of the kind that costs time: a time-out, or a request to slow down."""
-        self._failures += 1
-        if self._failures >= FAILURES_BEFORE_REST:
-            self._resting_until = time.monotonic() + REST_SECONDS
-            self._last_failure = f"{failure.reason}: {failure.detail}"
-
-    def wait(self) -> float:
-        """Seconds until a request may start. A wait that would hold up the shard is a rejection."""
+    def request_ended(self, started: float) -> None:
         now = time.monotonic()
-        if self._paused_until - now > LONGEST_PAUSE:
-            raise Rejected(Reason.RATE_LIMITED, f"the host asked for a pause of over {LONGEST_PAUSE:.0f} s")
-        if now < self._resting_until:
-            raise Rejected(Reason.HOST_DOWN, f"not tried, as the host keeps failing ({self._last_failure})")
-        return self._paused_until - now
+        rest = min(REST_SECONDS, (1 / self.limit.share - 1) * (now - started))
+        self._next_request = now + max(self._crawl_delay, rest)
 
+    def answered(self, started: float) -> None:
+        self.give_another_chance()
+        self.limit.answered(started, time.monotonic(), len(self.waiting), self.is_full and not self._crawl_delay)
 
-class Hosts:
-    def __init__(self, share: float, connections: asyncio.Semaphore) -> None:
-        """`share` is this worker's part of the per-host limit. Below one, it is the part of the time to use a host."""
-        self._limit, self._connections = max(1, int(share)), connections
-        self._rest_per_second = max(0, 1 / share - 1)
-        self._in_use: dict[URL, Host] = {}
-        self._idle: LRUCache[URL, Host] = LRUCache(50_000)
+    def give_another_chance(self) -> None:
+        self._failures, self._failed_rounds, self._resting_until = 0, 0, 0.0
 
-    @asynccontextmanager
-    async def turn(self, origin: URL) -> AsyncIterator[Host]:
-        """Waits for the host, then takes one of the connections, which the caller must release."""
-        host = self._in_use.get(origin) or self._idle.pop(origin, None) or Host(self._limit)
-        self._in_use[origin] = host
-        host.users += 1
-        try:
-            async with host.slots:
-                await self._connection_for(host)
-                started = time.monotonic()
-                try:
-                    yield host
-                finally:
-                    host.pause(min(REST_SECONDS, self._rest_per_second * (time.monotonic() - started)))
-        finally:
-            host.users -= 1
-            if not host.users:
-                self._idle[origin] = self._in_use.pop(origin)
-
-    def give_another_chance(self, origin: URL) -> None:
-        if host := self._in_use.get(origin) or self._idle.get(origin):
-            host.answered()
-
-    async def _connection_for(self, host: Host) -> None:
-        # No connection is held during a pause, and a pause may begin while we queue for one.
-        while True:
-            if (seconds := host.wait()) > 0:
-                await asyncio.sleep(seconds)
-            await self._connections.acquire()
-            with suppress(Rejected):
-                if host.wait() <= 0:
-                    return
-            self._connections.release()
+    def overloaded(self, failure: Rejected, started: float, is_first_attempt: bool) -> None:
+        """Note a time-out, or a request to slow down."""
+        now = time.monotonic()
+        is_new_round = self.limit.overloaded(started, now, said_so=failure.reason is Reason.RATE_LIMITED)
+        if is_first_attempt:  # one URL that always fails is not a host that is down
+            self._failures, self._failed_rounds = self._failures + 1, self._failed_rounds + is_new_round
+        if self._failures >= FAILURES_BEFORE_REST and self._failed_rounds > 1:
+            self._resting_until, self._last_failure = now + REST_SECONDS, f"{failure.reason}: {failure.detail}"

@@ -6,6 +6,7 @@ from protego import Protego
 
 AGENT = "pairsift"
 MAX_ROBOTS_BYTES = 512_000  # RFC 9309 asks crawlers to read at least 500 KiB
+LONGEST_CRAWL_DELAY = 10.0
 
 _REFUSALS = {"noai", "noimageai", "noindex", "noimageindex", "none"}
 # These are followed by a colon, like a crawler's name, but are not one.
@@ -34,9 +35,13 @@ def header_refusal(headers: Iterable[str], agents: Collection[str]) -> str | Non
 
 
 class RobotsRules:
-    def __init__(self, body: bytes = b"") -> None:
-        self.size = len(body)
-        self._rules = Protego.parse(body.decode("utf-8-sig", errors="replace")) if body else None
+    """What one robots.txt asks of a crawler that goes by the names `agents`."""
 
-    def allow(self, url: str, agents: Collection[str]) -> bool:
-        return self._rules is None or all(self._rules.can_fetch(url, agent) for agent in agents)
+    def __init__(self, body: bytes = b"", agents: Collection[str] = ()) -> None:
+        self.size, self._agents = len(body), agents
+        self._rules = rules = Protego.parse(body.decode("utf-8-sig", errors="replace")) if body else None
+        delays = [rules.crawl_delay(agent) or 0 for agent in agents] if rules else []
+        self.crawl_delay = min(LONGEST_CRAWL_DELAY, max(delays, default=0))
+
+    def allow(self, url: str) -> bool:
+        return self._rules is None or all(self._rules.can_fetch(url, agent) for agent in self._agents)

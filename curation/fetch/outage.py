@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from cachetools import LRUCache
@@ -19,7 +20,7 @@ WINDOW = 50
 SECONDS_BETWEEN_CHECKS = 5.0
 # With nothing known to work, only this many failures to get any answer, on many hosts, prove an outage.
 BLIND_FAILURES, BLIND_HOSTS = 1000, 20
-_UNANSWERED = TRANSIENT | {Reason.NO_SUCH_HOST, Reason.BAD_CERTIFICATE}
+_UNANSWERED = TRANSIENT | {Reason.NO_SUCH_HOST}
 # A ban shows as HTTP 403, but one host's 404s say nothing about the network.
 _SUSPECT = _UNANSWERED | {Reason.HTTP_REFUSED}
 
@@ -29,8 +30,8 @@ class Outage(PairsiftError):
 
 
 class OutageWatch:
-    def __init__(self, probe: Callable[[str], Awaitable[bool]], known_good: Iterable[str]) -> None:
-        self._probe = probe
+    def __init__(self, download: Callable[[str], Awaitable[object]], known_good: Iterable[str]) -> None:
+        self._download = download
         self._good: LRUCache[str, str] = LRUCache(8)
         self._good.update({urlsplit(url).netloc: url for url in known_good})
         self._recent: deque[Rejected | None] = deque(maxlen=WINDOW)
@@ -50,24 +51,26 @@ class OutageWatch:
             if len(self._unanswered_hosts) < BLIND_HOSTS:
                 self._unanswered_hosts.add(urlsplit(url).netloc)
 
-    async def check_during_shard(self) -> None:
-        if time.monotonic() >= self._next_check and self._failed(last=WINDOW):
+    def check_is_due(self) -> bool:
+        if is_due := time.monotonic() >= self._next_check and self._failed(last=WINDOW):
             self._next_check = time.monotonic() + SECONDS_BETWEEN_CHECKS
-            await self._check()
+        return is_due
 
     async def check_before_commit(self) -> None:
         if self._failed(last=10) or self._failed(last=WINDOW):
-            await self._check()
+            await self.check()
 
     def _failed(self, last: int) -> bool:
         return sum(outcome is not None for outcome in list(self._recent)[-last:]) >= 0.9 * last
 
-    async def _check(self) -> None:
-        failures = [outcome for outcome in self._recent if outcome]
+    async def check(self) -> None:
+        if not (failures := [outcome for outcome in self._recent if outcome]):
+            return
         async with self._checking:
             if self._good:
                 for url in list(self._good.values()):
-                    if await self._probe(url):
+                    with suppress(Rejected):
+                        await self._download(url)
                         return
                 evidence = "URLs that worked earlier fail too"
             elif self._unanswered >= BLIND_FAILURES and len(self._unanswered_hosts) >= BLIND_HOSTS:

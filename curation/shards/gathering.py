@@ -15,10 +15,10 @@ from pairsift.curation.shards.workshop import Workshop
 from pairsift.curation.sources.columns import as_text, source_name
 from pairsift.curation.sources.discovery import reading
 from pairsift.curation.sources.packed import parquet_images
-from pairsift.curation.sources.payloads import ArchiveMember, Downloaded, InMemory, LocalFile, Payload
+from pairsift.curation.sources.payloads import ArchiveMember, InMemory, LocalFile, Payload, downloaded
 from pairsift.schemas.reasons import Rejected
 
-# None means that nothing has come for a while.
+# None means that the downloader has room for another shard.
 Arrival = tuple[int, Payload | Rejected] | None
 # A chunk of large files is cut short, so that the chunks under way cannot fill memory.
 _CHUNK_BYTES = 8_000_000
@@ -59,15 +59,17 @@ def image_outcomes(
                     chunk.append(Item(rows_of[number], payload, provenances[number]))
                     size += payload.size or stored_bytes
             is_full = len(chunk) >= chunk_size or size > _CHUNK_BYTES
-            if arrival is None or (chunk and is_full) or len(failed) >= stages.chunk_size:
+            if (chunk or failed) and (arrival is None or is_full or len(failed) >= stages.chunk_size):
                 yield chunk, failed
                 chunk, failed, size = [], [], 0
             if arrival is None:
+                on_room()
                 yield None
+        on_room()
         yield chunk, failed
 
     with closing(_arrivals(list(groups), task, workshop.fetcher, stopwatch)) as arrivals:
-        for outcomes in stages.map(lambda chunk: work(chunk[0]) + chunk[1], chunks(arrivals), on_room):
+        for outcomes in stages.map(lambda chunk: work(chunk[0]) + chunk[1], chunks(arrivals)):
             stored_bytes = sum(len(outcome.image or b"") for outcome in outcomes) // max(1, len(outcomes))
             yield outcomes
 
@@ -117,5 +119,5 @@ def _downloads(urls: list[str], fetcher: Fetcher, stopwatch: Stopwatch) -> Gener
                 yield None
             else:
                 number, body = arrival
-                yield number, body if isinstance(body, Rejected) else Downloaded(body)
+                yield number, body if isinstance(body, Rejected) else downloaded(body)
             started = time.monotonic()

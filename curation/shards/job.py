@@ -22,8 +22,9 @@ class Job:
     threshold: float | None
     source_schema: pa.Schema
     workers: int
-    # In all of the run's shards.
+    # In all of the run's shards, and those of them that may have to be downloaded.
     rows: int
+    urls: int
     # URLs that earlier runs fetched, for telling an outage from dead links.
     known_good: tuple[str, ...]
 

@@ -57,7 +57,7 @@ def process_shard(job: Job, task: ShardTask, workshop: Workshop) -> None:
             exact=workshop.exact and (earlier is None or earlier.exact),
             seconds=stopwatch.seconds,
         )
-    workshop.count(0, report_now=True)
+    workshop.count_shard(stopwatch)
 
 
 def _outcomes(

@@ -4,7 +4,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pairsift.curation.images.decoders import decoder_pool
 
@@ -25,7 +25,7 @@ class Stages:
 
     def __init__(self, cores: int, encoder: "Encoder | None" = None) -> None:
         self.cores, self.decoders = cores, decoder_pool(cores)
-        self.chunk_size, at_the_model = _CHUNK, 0
+        self.chunk_size, self.model_threads, at_the_model = _CHUNK, cores, 0
         # Also for an owner with no moment at which to close, such as a gallery's reranker.
         self._closers = [weakref.finalize(self, self.decoders.close)]
         if encoder:
@@ -33,34 +33,29 @@ class Stages:
 
             if encoder.on_gpu:
                 self.chunk_size, at_the_model = _GPU_CHUNK, 2 * _GPU_THREADS * encoder.image_batch // _GPU_CHUNK
-                self.model = Batcher(_GPU_THREADS, _GPU_PATIENCE)
+                self.model_threads, self.model = _GPU_THREADS, Batcher(_GPU_THREADS, _GPU_PATIENCE)
             else:
                 self.chunk_size, at_the_model = encoder.image_batch, 2 * cores
                 self.model = Batcher(cores, patience=0)
             self._closers.append(weakref.finalize(self, self.model.close))
         self._under_way = self.decoders.size + at_the_model + 1
         self._threads = ThreadPoolExecutor(self._under_way, "pairsift-chunk")
+        # The unfinished chunks of all callers.
+        self._unfinished: set[Future[Any]] = set()
 
-    def map(
-        self,
-        work: Callable[[Input], Output],
-        chunks: Iterable[Input | None],
-        on_room: Callable[[], None] = lambda: None,
-    ) -> Generator[Output]:
-        """The results in order. A chunk of None means that none is ready.
-
-        Calls `on_room` when the stages could take another caller's chunks too.
-        """
+    def map(self, work: Callable[[Input], Output], chunks: Iterable[Input | None]) -> Generator[Output]:
+        """The results in order. A chunk of None means that none is ready."""
         running: deque[Future[Output]] = deque()
         try:
             for chunk in chunks:
                 if chunk is not None:
-                    running.append(self._threads.submit(work, chunk))
-                elif len(running) < self._under_way:
-                    on_room()
-                while running and (running[0].done() or len(running) > 1.25 * self._under_way):
+                    running.append(future := self._threads.submit(work, chunk))
+                    self._unfinished.add(future)
+                    future.add_done_callback(self._unfinished.discard)
+                while running and (
+                    running[0].done() or max(len(running), len(self._unfinished)) > 1.25 * self._under_way
+                ):
                     yield running.popleft().result()
-            on_room()
             while running:
                 yield running.popleft().result()
         finally:

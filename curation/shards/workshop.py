@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 
 from pairsift.curation.fetch.fetcher import Fetcher
 from pairsift.curation.files import is_remote
+from pairsift.curation.shards.activity import Activity
 from pairsift.curation.shards.items import Item, Outcome
 from pairsift.curation.shards.job import Job
 from pairsift.curation.shards.memory import HeapTrimmer
@@ -17,6 +18,10 @@ from pairsift.curation.shards.stages import Stages
 from pairsift.curation.shards.stopwatch import Stopwatch
 from pairsift.curation.store.takedowns import Takedowns
 from pairsift.schemas.options import CurateOptions
+from pairsift.schemas.summary import Cause
+
+# Fetching takes up to this share of the CPU time of a worker that decodes, but runs no model on its cores.
+_CORES_FOR_AN_EVENT_LOOP = 4
 
 
 class Workshop:
@@ -31,14 +36,16 @@ class Workshop:
         self.exact = self._encoder is None or self._encoder.is_exact
         self.stages = Stages(cores, self._encoder)
         self.stages.decoders.start(min(job.rows // self.stages.chunk_size + 1, self.stages.decoders.size))
-        self.fetcher = Fetcher(job.options, job.known_good, job.workers)
+        model_on_cpu = self._encoder is not None and not self._encoder.on_gpu
+        loops = 1 if model_on_cpu else max(1, cores // _CORES_FOR_AN_EVENT_LOOP)
+        self.fetcher = Fetcher(job.options, job.urls, job.known_good, job.workers, loops)
         self.takedowns = Takedowns.of(job.folder)
         self._report_every = 5 if is_remote(job.folder.root) else 0.2
         self._turn, self._counting = threading.Lock(), threading.Lock()
         self._progress_path = job.folder.progress_folder(job.run_id) / uuid.uuid4().hex
         self.heap = HeapTrimmer()
         self._open_shards: set[Future[None]] = set()
-        self._rows_done, self._reported_at = 0, time.monotonic()
+        self._activity, self._reported_at, self._started_at = Activity(), time.monotonic(), 0.0
 
     def work_for_shard(self, stopwatch: Stopwatch) -> Callable[[Sequence[Item]], list[Outcome]]:
         decoder = ShardDecoder(self.stages.decoders, self._job.options, self.takedowns, stopwatch)
@@ -63,19 +70,32 @@ class Workshop:
             held.append(self._turn.acquire())
             if self.closed:
                 raise CancelledError
+            self._started_at = self._started_at or time.monotonic()
             yield pass_on
         finally:
             pass_on()
             self._open_shards.discard(ended)
             ended.set_result(None)
 
-    def count(self, rows: int, report_now: bool = False) -> None:
+    def count(self, rows: int) -> None:
+        with self._counting:
+            self._activity.rows += rows
+            if time.monotonic() > self._reported_at + self._report_every:
+                self._report()
+
+    def count_shard(self, stopwatch: Stopwatch) -> None:
+        widths = {Cause.DECODING: self.stages.cores, Cause.MODEL: self.stages.model_threads, Cause.WRITING: 1}
+        with self._counting:
+            self._activity.add_work(stopwatch.seconds, widths)
+            self._activity.waits = list(self.fetcher.waits().items())
+            self._activity.seconds = time.monotonic() - self._started_at
+            self._report()
+
+    def _report(self) -> None:
         """Progress goes through the output folder, which the driver can see on any runner."""
-        with self._counting, suppress(OSError):
-            self._rows_done += rows
-            if report_now or time.monotonic() > self._reported_at + self._report_every:
-                self._reported_at = time.monotonic()
-                self._progress_path.write_text(str(self._rows_done))
+        self._reported_at = time.monotonic()
+        with suppress(OSError):
+            self._progress_path.write_text(self._activity.model_dump_json())
 
     def close(self) -> None:
         """Stops the shards that are under way."""

@@ -1,13 +1,17 @@
 """Where an image's bytes are, in a form that can be sent to the process that decodes them."""
 
+import weakref
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Protocol
+from tempfile import TemporaryFile
+from typing import Any, Protocol
 
 from pairsift.curation.files import read_range
 from pairsift.curation.sources.local_files import file_within
 from pairsift.schemas.errors import first_line
 from pairsift.schemas.reasons import Reason, Rejected
+
+_BODY_IN_MEMORY = 1_000_000
 
 
 class Payload(Protocol):
@@ -65,18 +69,21 @@ class InMemory:
         return self.data
 
 
-class Downloaded:
-    """A large body waits in a temporary file, and is in memory only while it is sent."""
+class _Spooled:
+    """Bytes that wait in a temporary file, and are in memory only while they are sent."""
 
-    def __init__(self, body: IO[bytes]) -> None:
-        self._body, self.size = body, body.seek(0, 2)
+    def __init__(self, data: bytes) -> None:
+        self._file = TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.size = self._file.write(data)
 
     def read(self, max_bytes: int) -> bytes:
-        self._body.seek(0)
-        return self._body.read(max_bytes)
+        self._file.seek(0)
+        return self._file.read(max_bytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return InMemory, (self.read(self.size),)
 
-    def __del__(self) -> None:
-        self._body.close()
+
+def downloaded(body: bytes) -> Payload:
+    return InMemory(body) if len(body) <= _BODY_IN_MEMORY else _Spooled(body)

@@ -1,6 +1,5 @@
 """A scheduler, two workers and an S3 server, and what happens when parts of them fail."""
 
-import asyncio
 import hashlib
 import os
 import resource
@@ -13,11 +12,9 @@ from contextlib import ExitStack
 import pytest
 import s3fs
 from huggingface_hub.constants import HF_HOME
-from yarl import URL
 
 import pairsift
 from pairsift import PairsiftError
-from pairsift.curation.fetch.hosts import Hosts
 from pairsift.curation.files import create_once, location
 from pairsift.curation.index import building
 from pairsift.curation.store import locking
@@ -181,15 +178,6 @@ def test_an_image_that_kills_the_decoder_becomes_a_reject(web, listed, tmp_path,
     rows = (dataset_rows if command == "curate" else downloaded_rows)(tmp_path / "out")
     assert outcomes(rows)[4] == "decoder_crash" and outcomes(rows).count("kept") == 20
     assert rows[4]["sha256"] == hashlib.sha256(b"deadly").hexdigest()
-
-
-def test_with_more_workers_than_the_per_host_limit_each_uses_a_host_part_of_the_time():
-    async def pause_after_a_request(share):
-        async with Hosts(share, asyncio.Semaphore(1)).turn(URL("http://a.test")) as host:
-            await asyncio.sleep(0.05)
-        return host.wait()
-
-    assert asyncio.run(pause_after_a_request(6 / 600)) > 4 and asyncio.run(pause_after_a_request(3)) <= 0
 
 
 def test_other_runners_get_their_options(listed, tmp_path):
