@@ -1,8 +1,7 @@
 """Import one module of a package without running the package's `__init__`.
 
-open_clip and img2dataset load wandb, timm, transformers and albumentations (which calls home) on import: about
-ten seconds, for a tokenizer and three writers that need none of it. The copies live under private names, so a
-program that imports those packages itself is not affected.
+open_clip loads PyTorch, timm and transformers on import: several seconds, for a tokenizer that needs none of it.
+The copy lives under a private name, so a program that imports the package itself is not affected.
 """
 
 import builtins
@@ -32,12 +31,6 @@ def import_alone(package: str, module: str, **stand_ins: object) -> Any:
     vars(copy)["__builtins__"] = vars(builtins) | {"__import__": importing}
     spec.loader.exec_module(copy)
     return copy
-
-
-@cache
-def img2dataset_writers() -> Any:
-    """They import webdataset, and so PyTorch, for its TarWriter alone. They get just that module."""
-    return import_alone("img2dataset", "writer", webdataset=import_alone("webdataset", "writer"))
 
 
 @cache

@@ -1,26 +1,30 @@
-"""img2dataset's layouts, written by its own writers: N.parquet, N_stats.json, and N.tar or N/."""
+"""img2dataset's layouts: N.parquet, N_stats.json, and N.tar or N/."""
 
 import json
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from pairsift.curation.files import read_range
-from pairsift.curation.partial_import import img2dataset_writers
 from pairsift.curation.sources.columns import as_text, source_name
 from pairsift.curation.sources.lists import read_parquet
 from pairsift.curation.sources.packed import tar_samples
 from pairsift.curation.store.folder import shard_name
 from pairsift.curation.store.layout import Result
+from pairsift.curation.store.samples import SampleTar, sample_files
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.reasons import Reason
 from pairsift.schemas.tables import DOWNLOAD_RESULTS
 
-_WRITERS = {"webdataset": "WebDatasetSampleWriter", "files": "FilesSampleWriter", "parquet": "ParquetSampleWriter"}
+# Rows in a Parquet row group, without and with images in them.
+_GROUP_ROWS, _GROUP_IMAGES = 2500, 100
+_RESULT_NAMES = DOWNLOAD_RESULTS.names
 _FAILED_TO_RESIZE = {
     Reason.NOT_AN_IMAGE,
     Reason.TOO_MANY_PIXELS,
@@ -74,32 +78,46 @@ class DownloadLayout:
 class DownloadShardWriter:
     def __init__(self, layout: DownloadLayout, attempt: Path, shard: int, rows: pa.Table) -> None:
         self._attempt, self._name, self._started = attempt, shard_name(shard), time.time()
-        has_captions = rows["caption"].null_count < len(rows)
-        rows = pa.table(
+        self._format, self._extension = layout.output_format, layout.image_extension
+        self._has_captions = rows["caption"].null_count < len(rows)
+        self._table = pa.table(
             [column if _fits_json(column.type) else as_text(column) for column in rows.columns], names=rows.column_names
         )
-        self._rows = rows.to_pylist()
+        self._rows = self._table.to_pylist()
         self._statuses: Counter[str] = Counter()
         self._messages: Counter[str] = Counter()
-        writer = getattr(img2dataset_writers(), _WRITERS[layout.output_format])
-        schema = pa.schema([*rows.schema, *DOWNLOAD_RESULTS])
-        self._writer = writer(shard, str(attempt), has_captions, len(shard_name(0)), schema, layout.image_extension)
-        self._open = True
-        if layout.output_format == "webdataset":
-            self._writer.tarwriter.mtime = int(self._started)  # a fraction costs each member a second header
+        self._group: dict[int, Result] = {}
+        self._results, self._group_size, self._files = DOWNLOAD_RESULTS, _GROUP_ROWS, ExitStack()
+        if self._format == "webdataset":
+            self._tar = self._files.enter_context(SampleTar(attempt / f"{self._name}.tar"))
+        elif self._format == "files":
+            (attempt / self._name).mkdir()
+        else:
+            self._results, self._group_size = (
+                self._results.append(pa.field(self._extension, pa.binary())),
+                _GROUP_IMAGES,
+            )
+        schema = pa.schema([*self._table.schema, *self._results])
+        self._parquet = self._files.enter_context(pq.ParquetWriter(attempt / f"{self._name}.parquet", schema))
 
     def add(self, index: int, result: Result, image: bytes | None) -> None:
-        row, reason = self._rows[index], result.get("reason")
+        reason = result.get("reason")
         status = (
             "success" if not reason else "failed_to_resize" if reason in _FAILED_TO_RESIZE else "failed_to_download"
         )
-        metadata = row | {name: result.get(name) for name in DOWNLOAD_RESULTS.names}
-        metadata |= {"status": status, "error_message": f"{reason}: {result['detail']}" if reason else None}
-        self._writer.write(image, row["key"], row["caption"], metadata)
+        self._group[index] = stored = {name: result.get(name) for name in _RESULT_NAMES}
+        stored |= {"status": status, "error_message": f"{reason}: {result['detail']}" if reason else None}
+        if self._format == "parquet":
+            stored[self._extension] = image
+        elif image is not None:
+            self._write_sample(self._rows[index] | stored, image)
+        if len(self._group) == self._group_size:
+            self._write_group()
         self._statuses[status] += 1
         self._messages[reason or status] += 1
 
     def finish(self) -> list[str]:
+        self._write_group()
         self.close()
         names = sorted(
             path.relative_to(self._attempt).as_posix() for path in self._attempt.rglob("*") if path.is_file()
@@ -121,9 +139,21 @@ class DownloadShardWriter:
         return [*names, marker]
 
     def close(self) -> None:
-        if self._open:
-            self._open = False
-            self._writer.close()
+        self._files.close()
+
+    def _write_sample(self, metadata: Result, image: bytes) -> None:
+        if self._format == "webdataset":
+            self._tar.add(metadata, image, self._extension, self._has_captions)
+            return
+        for name, content in sample_files(metadata, image, self._extension, self._has_captions).items():
+            (self._attempt / self._name / name).write_bytes(content)
+
+    def _write_group(self) -> None:
+        if self._group:
+            rows = self._table.take(list(self._group))
+            results = pa.Table.from_pylist(list(self._group.values()), self._results)
+            self._parquet.write_table(pa.table([*rows.columns, *results.columns], schema=self._parquet.schema))
+            self._group = {}
 
 
 def _fits_json(kind: pa.DataType) -> bool:

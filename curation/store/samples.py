@@ -9,6 +9,25 @@ from pairsift.schemas.errors import PairsiftError
 
 _BLOCK = tarfile.BLOCKSIZE
 _MEMBERS = 3
+# Where a tar header keeps a member's name, size and checksum.
+_NAME, _SIZE, _CHECKSUM = slice(0, 100), slice(124, 135), slice(148, 154)
+_BLANK_HEADER = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
+
+
+def sample_files(metadata: dict[str, Any], image: bytes, extension: str, with_caption: bool = True) -> dict[str, bytes]:
+    files = {extension: image, "json": json.dumps(metadata).encode()}
+    if with_caption:
+        files["txt"] = (metadata["caption"] or "").encode()
+    return {f"{metadata['key']}.{ending}": content for ending, content in files.items()}
+
+
+def member_header(name: str, size: int) -> bytes:
+    """What tarfile would write for a name of up to 100 bytes, in an eighth of its time."""
+    named, sized = name.encode(), b"%011o" % size
+    checksum = int(_BLANK_HEADER[_CHECKSUM], 8) + sum(named) + sum(sized) - sum(_BLANK_HEADER[_SIZE])
+    header = bytearray(_BLANK_HEADER)
+    header[_NAME], header[_SIZE], header[_CHECKSUM] = named.ljust(_NAME.stop, b"\0"), sized, b"%06o" % checksum
+    return bytes(header)
 
 
 class SampleTar:
@@ -18,13 +37,10 @@ class SampleTar:
         path.parent.mkdir(exist_ok=True)
         self._file = path.open("wb")
 
-    def add(self, metadata: dict[str, Any], image: bytes, extension: str) -> int:
+    def add(self, metadata: dict[str, Any], image: bytes, extension: str, with_caption: bool = True) -> int:
         start = self._file.tell()
-        members = {extension: image, "json": json.dumps(metadata).encode(), "txt": (metadata["caption"] or "").encode()}
-        for ending, content in members.items():
-            member = tarfile.TarInfo(f"{metadata['key']}.{ending}")
-            member.size = len(content)
-            self._file.writelines([member.tobuf(tarfile.USTAR_FORMAT), content, bytes(-len(content) % _BLOCK)])
+        for name, content in sample_files(metadata, image, extension, with_caption).items():
+            self._file.writelines([member_header(name, len(content)), content, bytes(-len(content) % _BLOCK)])
         return start + _BLOCK
 
     def copy(self, source: IO[bytes], key: str, image_offset: int) -> int:
@@ -33,8 +49,8 @@ class SampleTar:
         source.seek(image_offset - _BLOCK)
         for _ in range(_MEMBERS):
             header = source.read(_BLOCK)
-            is_ours = header.startswith(f"{key}.".encode()) and not header[124:135].strip(b"01234567")
-            size = -(-int(header[124:135] or b"0", 8) // _BLOCK) * _BLOCK if is_ours else 0
+            is_ours = header.startswith(f"{key}.".encode()) and not header[_SIZE].strip(b"01234567")
+            size = -(-int(header[_SIZE] or b"0", 8) // _BLOCK) * _BLOCK if is_ours else 0
             if not is_ours or len(header) < _BLOCK or len(content := source.read(size)) < size:
                 raise PairsiftError(f"The stored image {key} is damaged. Run `pairsift check`.")
             self._file.writelines([header, content])

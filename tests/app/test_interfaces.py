@@ -104,14 +104,9 @@ def settings():
         [rule for rule in warnings.filters if "PIL" in str(rule)],
     ]
 
-def watch(event, arguments):
-    entry = sys.modules.get("webdataset") if event == "import" else None
-    assert entry is None or entry.__name__ == "webdataset"
-
 Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = 1000, True
 cv2.setNumThreads(3)
 before = settings()
-sys.addaudithook(watch)
 import pairsift
 for summary in pairsift.download("photos", "copies"), pairsift.curate("photos", "dataset"):
     assert (summary.kept, summary.rejects) == (1, {"not_an_image": 1}), summary
