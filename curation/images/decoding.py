@@ -1,7 +1,6 @@
 """Bytes to pixels as a browser shows them, with the size checked from the header first."""
 
 import io
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,7 +9,7 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from pairsift.schemas.errors import first_line
+from pairsift.schemas.errors import first_line, is_shortage
 from pairsift.schemas.reasons import Reason, Rejected
 
 # Height, width, and red, green and blue.
@@ -20,6 +19,7 @@ Pixels = NDArray[np.uint8]
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP", "TIFF")
 MAX_ASPECT = 100
 _AMPLE_BYTES = 256 << 20
+_GRID, _TO_ONE_NUMBER = np.arange(1, 32, 2), np.array([1 << 16, 1 << 8, 1])
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -36,10 +36,12 @@ class Picture:
 
     def __init__(self, data: bytes, max_pixels: int) -> None:
         self.data, self.pixel_count = data, 0
-        with self._opened() as image:
+        with self._blaming_the_file():
+            image = self._open()
             self.shorter_side, self.longer_side = sorted(image.size)
             self.is_plain_jpeg = _is_plain_jpeg(image)
             size = f"{image.width}x{image.height}"
+        self._undecoded: Image.Image | None = image
         self.pixel_count = self.shorter_side * self.longer_side
         if self.pixel_count > max_pixels:
             raise Rejected(Reason.TOO_MANY_PIXELS, f"{size} is over {max_pixels} pixels")
@@ -51,7 +53,8 @@ class Picture:
 
     def pixels(self, scale: float = 1.0) -> Pixels:
         """Upright RGB. With `scale`, a JPEG may be decoded smaller, but not below that share of its size."""
-        with self._opened() as image:
+        with self._blaming_the_file():
+            image, self._undecoded = self._undecoded or self._open(), None
             width, height = image.size
             if scale <= 0.5:
                 image.draft(None, (int(width * scale) + 1, int(height * scale) + 1))
@@ -83,20 +86,28 @@ class Picture:
             return None
         return pixels if pixels.shape[1::-1] == image.size else None
 
+    def _open(self) -> Image.Image:
+        return Image.open(io.BytesIO(self.data), formats=FORMATS)
+
     @contextmanager
-    def _opened(self) -> Iterator[Image.Image]:
+    def _blaming_the_file(self) -> Iterator[None]:
         try:
-            yield Image.open(io.BytesIO(self.data), formats=FORMATS)
+            yield
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
             raise Rejected(Reason.TOO_MANY_PIXELS, first_line(error)) from None
-        except UnidentifiedImageError:
-            raise Rejected(Reason.NOT_AN_IMAGE, f"no known format; starts with {self.data[:16]!r}") from None
-        except MemoryError:
-            # This fails too if the trouble is ours. If it passes, the file has asked for more than any sound one would.
-            np.empty(_AMPLE_BYTES + 16 * self.pixel_count, np.uint8)
-            raise Rejected(Reason.NOT_AN_IMAGE, "decoding it asks for far more memory than its size needs") from None
         except Exception as error:  # damaged files raise nearly any type inside Pillow
-            raise Rejected(Reason.NOT_AN_IMAGE, first_line(error)) from None
+            if is_shortage(error):
+                raise
+            # Codecs report a lack of memory as broken data too. This fails as well if the trouble is ours.
+            np.empty(_AMPLE_BYTES + 16 * self.pixel_count, np.uint8)
+            raise Rejected(Reason.NOT_AN_IMAGE, self._fault(error)) from None
+
+    def _fault(self, error: Exception) -> str:
+        if isinstance(error, UnidentifiedImageError):
+            return f"no known format; starts with {self.data[:16]!r}"
+        if isinstance(error, MemoryError):
+            return "decoding it asks for far more memory than its size needs"
+        return first_line(error)
 
 
 _SWAPS_SIDES = {_UPRIGHT[orientation] for orientation in (5, 6, 7, 8)}
@@ -132,6 +143,9 @@ def _is_plain_jpeg(image: Image.Image) -> bool:
 
 def is_flat(pixels: Pixels) -> bool:
     """Whether two exact colours cover most of the picture, as on a card that says "image unavailable"."""
-    rows, columns = (np.arange(1, 32, 2) * side // 32 for side in pixels.shape[:2])
-    colours = Counter((pixels[rows[:, None], columns] @ np.array([1 << 16, 1 << 8, 1])).ravel().tolist())
-    return sum(sorted(colours.values())[-2:]) >= 0.6 * 16 * 16
+    height, width = pixels.shape[:2]
+    grid = pixels[_GRID[:, None] * height // 32, _GRID * width // 32]
+    colours = np.sort(grid @ _TO_ONE_NUMBER, axis=None)
+    if not (colours[64:] == colours[:-64]).any():  # as in nearly all photos, no colour covers a quarter
+        return False
+    return bool(np.sort(np.unique_counts(colours).counts)[-2:].sum() >= 0.6 * 16 * 16)

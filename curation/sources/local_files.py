@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pairsift.curation.files import is_remote
 from pairsift.curation.processes import ProcessPool
+from pairsift.schemas.errors import is_shortage
 from pairsift.schemas.reasons import Reason, Rejected
 
 # Marking fewer files takes less time than starting a process.
@@ -71,7 +72,9 @@ class Marker:
 def _mark_of(root: Path, relative: str | None) -> str | None:
     try:
         return sampled_digest(file_within(root, relative or ""), block=4096)[:16]
-    except (Rejected, OSError):
+    except (Rejected, OSError) as error:
+        if is_shortage(error):
+            raise
         return None
 
 

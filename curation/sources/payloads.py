@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from pairsift.curation.files import read_range
 from pairsift.curation.sources.local_files import file_within
-from pairsift.schemas.errors import first_line
+from pairsift.schemas.errors import first_line, is_shortage
 from pairsift.schemas.reasons import Reason, Rejected
 
 _BODY_IN_MEMORY = 1_000_000
@@ -40,6 +40,8 @@ class LocalFile:
             _require_at_most(path.stat().st_size, max_bytes)
             return path.read_bytes()
         except OSError as error:
+            if is_shortage(error):
+                raise
             raise Rejected(Reason.FILE_MISSING, error.strerror or first_line(error)) from None
 
 
