@@ -18,6 +18,7 @@ from pairsift.schemas.reasons import TRANSIENT, Reason, Rejected
 
 WINDOW = 50
 SECONDS_BETWEEN_CHECKS = 5.0
+_HEAD_START = 0.2
 # With nothing known to work, only this many failures to get any answer, on many hosts, prove an outage.
 BLIND_FAILURES, BLIND_HOSTS = 1000, 20
 _UNANSWERED = TRANSIENT | {Reason.NO_SUCH_HOST}
@@ -64,14 +65,13 @@ class OutageWatch:
         return sum(outcome is not None for outcome in list(self._recent)[-last:]) >= 0.9 * last
 
     async def check(self) -> None:
-        if not (failures := [outcome for outcome in self._recent if outcome]):
-            return
         async with self._checking:
+            if not (failures := [outcome for outcome in self._recent if outcome]):
+                return
             if self._good:
-                for url in list(self._good.values()):
-                    with suppress(Rejected):
-                        await self._download(url)
-                        return
+                if await self._any_works(list(self._good.values())):
+                    self._recent.clear()  # which answers the checks that wait behind this one too
+                    return
                 evidence = "URLs that worked earlier fail too"
             elif self._unanswered >= BLIND_FAILURES and len(self._unanswered_hosts) >= BLIND_HOSTS:
                 evidence = "no host has answered"
@@ -83,3 +83,23 @@ class OutageWatch:
             f"Stopped: nearly every download is failing with {reason} ({detail}), and {evidence}. Run the "
             "same command again when the network is back, or add --keep-going if these links really are dead."
         )
+
+    async def _any_works(self, urls: list[str]) -> bool:
+        """Each gets a head start on the next, so that one request is usually enough and a slow host is no matter."""
+
+        async def works(url: str, after: float) -> bool:
+            await asyncio.sleep(after)
+            with suppress(Rejected):
+                await self._download(url)
+                return True
+            return False
+
+        probes = [asyncio.create_task(works(url, _HEAD_START * number)) for number, url in enumerate(urls)]
+        try:
+            for probe in asyncio.as_completed(probes):
+                if await probe:
+                    return True
+            return False
+        finally:
+            for task in probes:
+                task.cancel()
