@@ -1,6 +1,7 @@
 """What a site has asked crawlers not to take."""
 
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Collection, Iterable, Iterator
 
 from protego import Protego
 
@@ -8,6 +9,7 @@ AGENT = "pairsift"
 MAX_ROBOTS_BYTES = 512_000  # RFC 9309 asks crawlers to read at least 500 KiB
 LONGEST_CRAWL_DELAY = 10.0
 
+_AGENT_LINE = re.compile(r"\s*user(?:-|\s*)agent[\s:]+([^#\s:][^#]*)", re.IGNORECASE)
 _REFUSALS = {"noai", "noimageai", "noindex", "noimageindex", "none"}
 # These are followed by a colon, like a crawler's name, but are not one.
 _RULES_WITH_VALUES = {"max-image-preview", "max-snippet", "max-video-preview", "unavailable_after"}
@@ -39,9 +41,20 @@ class RobotsRules:
 
     def __init__(self, body: bytes = b"", agents: Collection[str] = ()) -> None:
         self.size, self._agents = len(body), agents
-        self._rules = rules = Protego.parse(body.decode("utf-8-sig", errors="replace")) if body else None
+        lines = _with_strangers_merged(body.decode("utf-8-sig", errors="replace").splitlines(), agents)
+        self._rules = rules = Protego.parse("\n".join(lines)) if body else None
         delays = [rules.crawl_delay(agent) or 0 for agent in agents] if rules else []
         self.crawl_delay = min(LONGEST_CRAWL_DELAY, max(delays, default=0))
 
     def allow(self, url: str) -> bool:
         return self._rules is None or all(self._rules.can_fetch(url, agent) for agent in self._agents)
+
+
+def _with_strangers_merged(lines: Iterable[str], agents: Collection[str]) -> Iterator[str]:
+    """Protego copies each rule for each crawler named above it, which can take minutes and gigabytes."""
+    for line in lines:
+        if found := _AGENT_LINE.match(line):
+            name = found[1].strip().lower().replace("*", "")
+            yield f"user-agent: {(name or '*') if any(name in agent for agent in agents) else '~'}"
+        else:
+            yield line
