@@ -18,7 +18,7 @@ from pairsift.schemas.summary import Bottleneck, Cause
 # Results that may wait for their reader before fewer requests are made.
 _BACKLOG = 256
 _BODIES_IN_MEMORY, _BODY_IN_MEMORY = 256_000_000, 1_000_000
-_TICK_SECONDS = 0.2
+_TICK_SECONDS, _LATE_SECONDS = 0.1, 0.03
 
 
 class Scheduler:
@@ -39,7 +39,7 @@ class Scheduler:
         self._turns: dict[Turn, asyncio.Task[None]] = {}
         self._hanging: set[Turn] = set()
         self._unread, self._idle_seconds = 0, 0.0
-        self._is_ticking = self._is_closed = False
+        self._is_ticking = self._is_closed = self._loop_is_behind = False
 
     @property
     def under_way(self) -> int:
@@ -80,8 +80,8 @@ class Scheduler:
         self._fill()
 
     def answered(self, started: float, body_seconds: float) -> None:
-        wants_more = bool(self._ready) and not self._reader_is_behind
-        self.limit.answered(started, time.monotonic(), body_seconds, wants_more)
+        could_use_more = not self._reader_is_behind and not self._loop_is_behind
+        self.limit.answered(started, time.monotonic(), body_seconds, wants_more=bool(self._ready) and could_use_more)
 
     async def close(self) -> None:
         self._is_closed = True
@@ -152,6 +152,7 @@ class Scheduler:
 
     def _tick(self, since: float, cpu_before: float) -> None:
         now = time.monotonic()
+        self._loop_is_behind = now - since > _TICK_SECONDS + _LATE_SECONDS
         silent_since = now - self.limit.patience
         self._hanging = {turn for turn in self._turns if turn.heard_at < silent_since}
         if not self._reader_is_behind:
@@ -164,6 +165,6 @@ class Scheduler:
         if cpu_share > 0.85:
             return Bottleneck(Cause.FETCHING)
         slowest = max(self._busy_hosts.values(), key=Host.seconds_queued, default=None) if self.needs_rows else None
-        if slowest and slowest.seconds_queued() > _TICK_SECONDS:
+        if slowest and slowest.seconds_queued() > 1:
             return Bottleneck(Cause.HOST, slowest.origin.host_port_subcomponent)
         return Bottleneck(Cause.NETWORK)
