@@ -1,10 +1,16 @@
+import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import timedelta
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, ProgressColumn, SpinnerColumn, Task, TextColumn, TimeRemainingColumn
 from rich.text import Text
+
+# Without a terminal: the seconds before the first line, and between lines.
+FIRST_LINE_SECONDS, LINE_SECONDS = 10, 30
 
 
 class _RowsColumn(ProgressColumn):
@@ -12,12 +18,12 @@ class _RowsColumn(ProgressColumn):
         if not task.completed and task.total is None:
             return Text()
         total = "" if task.total is None else f"/{task.total:,.0f}"
-        rate = f"  {task.speed:,.1f}/s" if task.speed else ""
+        rate = f", {task.speed:,.1f}/s" if task.speed else ""
         return Text(f"{task.completed:,.0f}{total} rows{rate}")
 
 
 class ProgressBar:
-    """One line on a terminal's standard error or in a notebook, and nothing anywhere else."""
+    """A bar on a terminal's standard error or in a notebook. Anywhere else, such as in a log, a line now and then."""
 
     def __init__(self) -> None:
         console = Console(stderr=True)
@@ -34,6 +40,7 @@ class ProgressBar:
             disable=not (console.is_terminal or console.is_jupyter),
         )
         self._task = self._bar.add_task("Starting", total=None)
+        self._next_line = time.monotonic() + FIRST_LINE_SECONDS
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -55,3 +62,9 @@ class ProgressBar:
 
     def advance(self, rows: int) -> None:
         self._bar.advance(self._task, rows)
+        if self._bar.disable and time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + LINE_SECONDS
+            (task,) = self._bar.tasks
+            left = f", {timedelta(seconds=task.time_remaining)} left" if task.time_remaining else ""
+            with suppress(OSError):  # a closed pipe must not end the run
+                print(f"{task.description}: {_RowsColumn().render(task)}{left}", file=sys.stderr, flush=True)

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 from tests.support.commands import run
 from tests.support.data import CAT, downloaded_rows, photo, small_jpeg, write_list
+from tests.support.web import reply
 
 
 def test_the_demo_shows_each_outcome_and_runs_twice(tmp_path, capsys):
@@ -16,6 +18,14 @@ def test_the_demo_shows_each_outcome_and_runs_twice(tmp_path, capsys):
     summary = json.loads(run(capsys, "demo", "-o", tmp_path, "--json")[1])
     assert (summary["kept"], summary["processed"]) == (6, 0)
     assert summary["rejects"] == {"low_similarity": 3, "repeat": 1, "not_found": 1, "not_an_image": 1}
+
+
+def test_without_a_terminal_progress_is_a_line_now_and_then(web, fetch, capsys, monkeypatch):
+    monkeypatch.setattr("pairsift.progress_bar.FIRST_LINE_SECONDS", 0)
+    monkeypatch.setattr("pairsift.progress_bar.LINE_SECONDS", 0.5)
+    fetch([web.serve(f"/{n}", reply(small_jpeg(), delay=0.5)) for n in range(4)], per_host=1)
+    said, logged = capsys.readouterr()
+    assert said == "" and re.search(r"^Working: [1-3]/4 rows.*\n", logged, re.MULTILINE) and "\x1b" not in logged
 
 
 def test_help_imports_nothing_heavy():
