@@ -67,6 +67,7 @@ TRANSIENT = frozenset(
 
 
 _ORDER = list(Reason)
+LIST_REASONS = frozenset(_ORDER[: _ORDER.index(Reason.BAD_URL)])
 FETCH_FAILURES = frozenset(_ORDER[_ORDER.index(Reason.BAD_URL) : _ORDER.index(Reason.EXTREME_ASPECT) + 1])
 
 

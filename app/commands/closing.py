@@ -3,9 +3,10 @@
 from rich.console import Console
 from rich.table import Table
 
-from pairsift.schemas.reasons import TRANSIENT, Reason
+from pairsift.schemas.reasons import LIST_REASONS, TRANSIENT, Reason
 from pairsift.schemas.summary import Cause, Summary
 
+_NOT_REACHED = TRANSIENT | {Reason.PRIVATE_ADDRESS, Reason.BAD_URL, Reason.BLOCKED_DOMAIN, Reason.NO_SUCH_HOST}
 _LIMITS = {
     Cause.HOST: "one host, {host}, which was asked as fast as is polite",
     Cause.NETWORK: "waiting for the network",
@@ -21,10 +22,19 @@ def close_with(summary: Summary, as_json: bool) -> None:
         print(summary.model_dump_json(indent=2))
     else:
         print_summary(summary)
-    if summary.transient == summary.rows > 0:
-        raise SystemExit(
-            f"Error: every download failed ({next(iter(summary.rejects))}). Check the network, then add --retry-failed."
-        )
+    if problem := _nothing_fetched(summary):
+        raise SystemExit(f"Error: {problem}")
+
+
+def _nothing_fetched(summary: Summary) -> str | None:
+    """Says what to do if no image arrived, and the cause may lie with this machine or the command."""
+    tried = [reason for reason in summary.rejects if reason not in LIST_REASONS]
+    mendable = [reason for reason in tried if reason in TRANSIENT or reason == Reason.PRIVATE_ADDRESS]
+    if summary.kept or not mendable or not _NOT_REACHED.issuperset(tried):
+        return None
+    if mendable[0] == Reason.PRIVATE_ADDRESS:
+        return "nothing was downloaded, as the addresses are private. If they are yours, add --allow-private-hosts."
+    return f"every download failed ({mendable[0]}). Check the network, then add --retry-failed."
 
 
 def print_summary(summary: Summary) -> None:
