@@ -10,7 +10,7 @@ FIRST_HOST_LIMIT = 4
 SMALL_HOST_LIMIT, _ROWS_PER_REQUEST = 8, 20
 # A queue that takes less time than this to work off is no reason to ask more of a host.
 _LONG_QUEUE_SECONDS = 3
-# Near the level at which a host has refused, this many answers earn one more request at once.
+# Near the level at which a host has refused or slowed, this many answers earn one more request at once.
 _ANSWERS_PER_PROBE = 500
 FEWEST_CONNECTIONS = 16
 
@@ -18,27 +18,30 @@ FEWEST_CONNECTIONS = 16
 class Delays:
     """Tells when answers take longer because we ask for too much."""
 
-    def __init__(self, harmless: float) -> None:
+    def __init__(self, harmless: float, lowest_limit: float) -> None:
         """A median under `harmless` seconds is never a rise."""
-        self.median, self.are_rising = 0.0, False
-        self._harmless, self._usual = harmless, math.inf
+        self.median, self.are_prompt = 0.0, True
+        self._harmless, self._lowest_limit, self._usual = harmless, lowest_limit, math.inf
         self._recent: list[float] = []
-        self._first_rise = (0.0, 0.0)
+        self._peak_limit = self._peak_median = 0.0
 
-    def add(self, seconds: float, limit: float, lowest_limit: float) -> bool:
-        """Returns True once for each round of answers that shows a rise."""
+    def add(self, seconds: float, limit: float) -> bool:
+        """Returns True once for each round of answers that took twice as long as usual."""
         self._recent.append(seconds)
         self.median = self.median or seconds
         if len(self._recent) < min(64, max(8, limit)):
             return False
         self.median, self._recent = statistics.median(self._recent), []
-        if not self.are_rising:
-            self._first_rise = (limit, self.median)
-        first_limit, first_median = self._first_rise
-        asking_less_is_no_help = limit <= max(lowest_limit, first_limit / 2) and self.median > 0.8 * first_median
-        self._usual = self.median if asking_less_is_no_help else min(self._usual, self.median)
-        self.are_rising = self.median > max(self._harmless, 2 * self._usual + 0.05)
-        return self.are_rising
+        if self.are_prompt or self.median > 1.1 * self._peak_median:
+            self._peak_limit, self._peak_median = limit, self.median
+        asking_less_is_no_help = limit <= self._peak_limit / 3 and self.median > 0.7 * self._peak_median
+        is_new_normal = asking_less_is_no_help or limit <= self._lowest_limit
+        self._usual = self.median if is_new_normal else min(self._usual, self.median)
+        self.are_prompt = not self._exceeds(1.5)
+        return self._exceeds(2)
+
+    def _exceeds(self, times_usual: float) -> bool:
+        return self.median > max(self._harmless, times_usual * self._usual + 0.05)
 
 
 class HostLimit:
@@ -46,7 +49,7 @@ class HostLimit:
 
     def __init__(self, cap: int, sharers: int) -> None:
         self.value = float(min(FIRST_HOST_LIMIT, cap))
-        self._cap, self._sharers, self._delays = cap, sharers, Delays(harmless=0)
+        self._cap, self._sharers, self._delays = cap, sharers, Delays(harmless=0, lowest_limit=1)
         self._fell_at, self._tolerated, self._pressure = -math.inf, math.inf, 0.0
         self._refused_at_value = self.value
 
@@ -62,12 +65,14 @@ class HostLimit:
         self._pressure *= 0.97
         if started < self._fell_at:  # it says nothing of the present limit
             return
-        if self._delays.add(now - started, self.value, lowest_limit=1):
+        if self._delays.add(now - started, self.value):
             self._fall(0.75, now)
-        elif was_full and not self._delays.are_rising and self.seconds_for(waiting) > _LONG_QUEUE_SECONDS:
+        elif was_full and self.seconds_for(waiting) > _LONG_QUEUE_SECONDS:
+            grown = self.value + self._sharers / _ANSWERS_PER_PROBE
+            if self._delays.are_prompt:  # by half in each round of answers
+                grown = max(grown, min(self._tolerated, self.value + min(self._sharers, self.value) / 2))
             ceiling = min(self._cap, max(SMALL_HOST_LIMIT, waiting / _ROWS_PER_REQUEST))
-            quickly = min(self._tolerated, self.value + min(self._sharers, self.value) / 2)
-            self.value = max(self.value, min(ceiling, max(quickly, self.value + 1 / _ANSWERS_PER_PROBE)))
+            self.value = max(self.value, min(ceiling, grown))
 
     def overloaded(self, started: float, now: float, said_so: bool) -> bool:
         """Halve the limit, unless it has fallen since the request began. Returns whether it fell."""
@@ -91,7 +96,7 @@ class TotalLimit:
         self.value: float = FEWEST_CONNECTIONS
         self.most: float = most
         self._allowed, self._slow_body = most, timeout / 8
-        self._delays, self._fell_at = Delays(harmless=1.25), -math.inf
+        self._delays, self._fell_at = Delays(harmless=1.25, lowest_limit=FEWEST_CONNECTIONS), -math.inf
 
     @property
     def patience(self) -> float:
@@ -102,11 +107,11 @@ class TotalLimit:
         self.most = min(self._allowed, self.most + 0.02)
         if started < self._fell_at:
             return
-        if self._delays.add(now - started, self.value, lowest_limit=0):
+        if self._delays.add(now - started, self.value):
             self.value, self._fell_at = 0.75 * self.value, now
         elif body_seconds > self._slow_body:  # on a full link, more requests would end in time-outs
             self.value -= 2
-        elif wants_more and not self._delays.are_rising:
+        elif wants_more and self._delays.are_prompt:
             self.value += 1
         self.value = max(FEWEST_CONNECTIONS, min(self.most, self.value))
 
