@@ -24,7 +24,10 @@ def web(monkeypatch):
 
 @pytest.fixture
 def names(monkeypatch):
-    """A resolver for `.test` names, which never reach a real one. Each maps to a list of answers, in turn."""
+    """A resolver for `.test` names, which never reach a real one. Each maps to a list of answers, in turn.
+
+    An answer is an address, a tuple of them, or the number of an error.
+    """
     answers, real = {}, socket.getaddrinfo
 
     def look_up(host, *arguments, **options):
@@ -32,6 +35,8 @@ def names(monkeypatch):
             look_up.asked.append(host)
             left = answers.get(host, [socket.EAI_NONAME])
             host = left.pop(0) if len(left) > 1 else left[0]
+            if isinstance(host, tuple):
+                return [found for address in host for found in real(address, *arguments, **options)]
             if isinstance(host, int):
                 raise socket.gaierror(host, "no answer")
         return real(host, *arguments, **options)

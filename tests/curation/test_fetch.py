@@ -3,7 +3,6 @@
 import asyncio
 import gzip
 import socket
-import ssl
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,20 +15,15 @@ from aiohttp.web import Response
 from pairsift import PairsiftError
 from pairsift.curation.fetch import outage
 from tests.support.data import downloaded_rows, outcomes, small_jpeg, wait_until
-from tests.support.web import Web, endless, gated, in_turn, raw, redirect, reply
+from tests.support.web import closed_port_url, endless, gated, in_turn, raw, redirect, reply, secure_web
 
 JPEG = small_jpeg()
-
-
-def closed_port_url(path="/a.jpg", host=1):
-    with socket.create_server((f"127.0.0.{host}", 0)) as unused:
-        return f"http://127.0.0.{host}:{unused.getsockname()[1]}{path}"
 
 
 def test_each_fault_has_its_reason(web, fetch):
     cases = [
         (JPEG, "kept"),
-        (redirect("/0"), "kept"),
+        (reply(JPEG, status=203), "kept"),
         (reply(gzip.compress(JPEG), headers={"Content-Encoding": "gzip"}), "kept"),
         (reply(status=404), "not_found"),
         (reply(status=403), "http_refused"),
@@ -48,6 +42,7 @@ def test_each_fault_has_its_reason(web, fetch):
         (redirect("http://[broken"), "bad_url"),
         (raw(b"SSH-2.0-OpenSSH\r\n\xff\xfe"), "connection_failed"),
         (raw(b"HTTP/1.1 200 OK\r\nContent-Length: 5000\r\n\r\nshort"), "connection_failed"),
+        (redirect("/0"), "kept"),
         (raw(b"HTTP/1.1 302 Found\r\nLocation: /caf\xe9\r\nContent-Length: 0\r\n\r\n"), "not_found"),
     ]
     urls = [web.serve(f"/{n}", content, host=n + 1) for n, (content, _) in enumerate(cases)]
@@ -75,6 +70,19 @@ def test_private_addresses_are_refused_however_they_are_spelt(web, fetch, names)
     assert set(found[5:]) <= {"private_address", "bad_url"}
     assert web.seen == []
     assert outcomes(fetch(urls))[:3] == ["kept"] * 3, "adding the flag fetches those rows"
+
+
+def test_a_name_with_several_addresses_is_judged_by_each(web, fetch, names, monkeypatch):
+    monkeypatch.setattr("pairsift.curation.fetch.guards.is_public", lambda address: address == "127.0.0.3")
+    names.answers |= {"inside.test": [("::1", "127.0.0.1")], "both.test": [("127.0.0.2", "127.0.0.3")]}
+
+    async def local_address(request):
+        reached.append(request.transport.get_extra_info("sockname")[0])
+        return Response(body=JPEG)
+
+    reached, web.routes["/a.jpg"] = [], local_address
+    rows = fetch([f"http://{name}:{web.port}/a.jpg" for name in names.answers], allow_private_hosts=False)
+    assert outcomes(rows) == ["private_address", "kept"] and reached == ["127.0.0.3"]
 
 
 def test_a_redirect_to_a_private_address_is_refused(web, fetch, monkeypatch):
@@ -129,6 +137,8 @@ def test_opt_outs_hold_on_every_hop_and_are_final(web, fetch):
         (endless(b"# padding\n" * 5000, 0), "kept"),
         (b"\xef\xbb\xbfUser-agent: PairSift\r\nDisallow: /\r\n", "robots_txt"),
         (b"User-agent: GPTBot\nDisallow: /\n", "kept"),
+        (reply(b"User-agent: *\nDisallow: /", status=203), "robots_txt"),
+        pytest.param(b"User-agent: *\n" + b"Disallow: /b*\n" * 9000 + b"Disallow: /a", "robots_txt", id="large"),
     ],
 )
 def test_robots_txt_in_every_state(web, fetch, robots, outcome):
@@ -159,15 +169,14 @@ def test_dns_is_cached_and_a_temporary_failure_is_retried(web, fetch, names):
 
 
 def test_tls_is_verified(fetch, tmp_path, monkeypatch):
-    trusted, servers = trustme.CA(), []
-    for authority in (trusted, trustme.CA()):
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        authority.issue_cert("127.0.0.1").configure_cert(context)
-        servers.append(Web(tls=context))
+    trusted, stranger = trustme.CA(), trustme.CA()
+    servers = [secure_web(trusted), secure_web(stranger)]
     trusted.cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
     urls = [servers[0].serve("/a", JPEG), servers[0].url("/a", host=2), servers[1].serve("/a", JPEG)]
     assert outcomes(fetch(urls)) == ["kept", "bad_certificate", "bad_certificate"]
+    (tmp_path / "ca.pem").write_bytes(trusted.cert_pem.bytes() + stranger.cert_pem.bytes())
+    assert outcomes(fetch(urls, retry_failed=True)) == ["kept", "bad_certificate", "kept"]
     for server in servers:
         server.stop()
 

@@ -3,12 +3,13 @@
 from contextlib import suppress
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from protego import Protego
 
 from pairsift.curation.fetch.guards import is_public, parse_url
 from pairsift.curation.fetch.hosts import retry_after
-from pairsift.curation.fetch.opt_outs import header_refusal
+from pairsift.curation.fetch.opt_outs import RobotsRules, header_refusal
 from pairsift.schemas.reasons import Rejected
 
 NOT_PUBLIC = """127.0.0.1 10.1.2.3 172.16.0.1 192.168.1.1 169.254.169.254 100.100.100.200 0.0.0.0 224.0.0.1
@@ -67,3 +68,23 @@ def test_any_text_is_a_clean_http_url_or_rejected(start, rest):
         url = parse_url(start + rest)
         assert url.origin().scheme in ("http", "https")
         assert url.raw_path_qs.isascii() and not set(url.raw_path_qs) & set(" \r\n\0")
+
+
+NAMES = ["*", "PairSift", "pairsift # us", "pair*", "mylab", "pairsift2", "p bot", "GPTBot", "bingbot", "sift", ""]
+AGENT_LINES = [f"{field}{name}" for field in ("User-agent: ", " user agent : ", "UserAgent ") for name in NAMES]
+RULE_LINES = ["Disallow: /", "Disallow: /a", "Allow: /a/b", "Crawl-delay: 2", "Crawl-delay: 0.5", "", "# User-agent: *"]
+
+
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(AGENT_LINES) | st.sampled_from(RULE_LINES), max_size=12))
+def test_merging_other_crawlers_names_changes_no_rule_of_ours(lines):
+    text, agents = "\r\n".join(lines), {"pairsift", "mylab"}
+    ours, whole = RobotsRules(text.encode(), agents), Protego.parse(text)
+    for url in ("http://a.test/", "http://a.test/a", "http://a.test/a/b"):
+        assert ours.allow(url) == all(whole.can_fetch(url, agent) for agent in agents)
+    assert ours.crawl_delay == max(whole.crawl_delay(agent) or 0 for agent in agents)
+
+
+@pytest.mark.parametrize(("asked", "seconds"), [("1.5", 1.5), ("86400", 10), ("soon", 0), ("-1", 0), ("nan", 0)])
+def test_crawl_delay_has_a_bound(asked, seconds):
+    assert RobotsRules(f"User-agent: *\nCrawl-delay: {asked}".encode(), {"pairsift"}).crawl_delay == seconds

@@ -116,15 +116,16 @@ def test_damage_gives_an_image_or_a_reason(kind):
     assert refused
 
 
-def test_lack_of_memory_is_the_files_fault_only_if_its_size_would_fit(monkeypatch):
-    def fail(*_):
-        raise MemoryError
+@pytest.mark.parametrize("symptom", [MemoryError(), OSError("could not create decoder object")])
+def test_lack_of_memory_is_the_files_fault_only_if_its_size_would_fit(monkeypatch, symptom):
+    def fail(*_, error=symptom):
+        raise error
 
     picture = Picture(encoded(CAT, "PNG"), 10**6)
     monkeypatch.setattr("PIL.ImageFile.ImageFile.load", fail)
-    with pytest.raises(Rejected, match="far more memory"):
+    with pytest.raises(Rejected, match=r"far more memory|decoder object"):
         picture.pixels()
-    monkeypatch.setattr(np, "empty", fail)
+    monkeypatch.setattr(np, "empty", lambda *_: fail(error=MemoryError))
     with pytest.raises(MemoryError):
         picture.pixels()
 

@@ -1,9 +1,13 @@
 import json
+import tarfile
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pairsift import PairsiftError
 from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.samples import member_header
 
 
 def commit(folder, text, generation=0, names=("a", "b")):
@@ -69,3 +73,10 @@ def test_a_newer_format_is_refused(folder):
     (folder.state / "manifest.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(PairsiftError, match="newer pairsift"):
         folder.read_manifest()
+
+
+@given(st.from_regex(r"[0-9]{6,20}\.(jpg|webp|json|txt)", fullmatch=True), st.integers(0, 8**11 - 1))
+def test_a_samples_header_is_the_one_that_tarfile_writes(name, size):
+    member = tarfile.TarInfo(name)
+    member.size = size
+    assert member_header(name, size) == member.tobuf(tarfile.USTAR_FORMAT)

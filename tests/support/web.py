@@ -1,6 +1,8 @@
 """A real HTTP server on loopback addresses, which misbehaves as a test tells it to."""
 
 import asyncio
+import socket
+import ssl
 import threading
 import time
 from collections import Counter, namedtuple
@@ -10,8 +12,12 @@ from aiohttp import web
 Seen = namedtuple("Seen", "host path headers time")
 
 
+def _address(host):
+    return f"127.0.{host // 256}.{host % 256}"
+
+
 class Web:
-    """`routes` maps a path to bytes or to a handler. Host n is 127.0.0.n."""
+    """`routes` maps a path to bytes or to a handler. Host n is the nth address from 127.0.0.1."""
 
     def __init__(self, hosts=4, tls=None):
         self.routes, self.seen = {}, []
@@ -23,7 +29,7 @@ class Web:
         self.start()
 
     def url(self, path, host=1):
-        return f"{'https' if self._tls else 'http'}://127.0.0.{host}:{self.port}{path}"
+        return f"{'https' if self._tls else 'http'}://{_address(host)}:{self.port}{path}"
 
     def serve(self, path, content, host=1):
         self.routes[path.partition("?")[0]] = content
@@ -34,6 +40,9 @@ class Web:
 
     def image_requests(self):
         return [seen.path for seen in self.seen if seen.path != "/robots.txt"]
+
+    def open_connections(self):
+        return len(self._runner.server.connections)
 
     def start(self):
         asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
@@ -48,8 +57,8 @@ class Web:
         self._runner = web.ServerRunner(server, shutdown_timeout=0.01)
         await self._runner.setup()
         for host in range(1, self._hosts + 1):
-            await web.TCPSite(self._runner, f"127.0.0.{host}", self.port, ssl_context=self._tls).start()
-            self.port = self._runner.addresses[0][1]
+            await web.TCPSite(self._runner, _address(host), self.port, ssl_context=self._tls).start()
+            self.port = self.port or self._runner.addresses[0][1]
 
     async def _handle(self, request):
         host = request.host.partition(":")[0]
@@ -63,6 +72,17 @@ class Web:
             return web.Response(body=content) if isinstance(content, bytes) else await content(request)
         finally:
             self.active[host] -= 1
+
+
+def secure_web(authority):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    return Web(tls=context)
+
+
+def closed_port_url(path="/a.jpg", host=1):
+    with socket.create_server((f"127.0.0.{host}", 0)) as unused:
+        return f"http://127.0.0.{host}:{unused.getsockname()[1]}{path}"
 
 
 def reply(body=b"", status=200, headers=None, delay=0):
