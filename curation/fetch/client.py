@@ -105,8 +105,12 @@ class Client:
     async def _request_image(self, turn: Turn, host: Host) -> IO[bytes] | URL:
         download, started = turn.download, time.monotonic()
 
-        def read(response: ClientResponse) -> Awaitable[IO[bytes] | URL]:
-            return read_image(response, turn, self._agents, self._options.max_bytes, self.scheduler.body_in_memory)
+        async def read(response: ClientResponse) -> IO[bytes] | URL:
+            turn.answered_at, in_memory = time.monotonic(), self.scheduler.body_in_memory
+            try:
+                return await read_image(response, turn, self._agents, self._options.max_bytes, in_memory)
+            finally:
+                self.scheduler.answered(turn, started)
 
         try:
             result = await self._get(download.url, download.seconds_left, read, turn, host)
@@ -114,6 +118,8 @@ class Client:
             if failure.reason not in TRANSIENT:
                 host.answered(started)
             elif failure.reason is Reason.TIMEOUT:
+                if turn.answered_at < self.scheduler.limit.link_full_at:
+                    raise OwnTrouble("The network is too slow for these images. Raise --timeout") from None
                 host.overloaded(failure, started, is_first_attempt=True)
             raise
         else:
@@ -127,16 +133,8 @@ class Client:
         self, url: URL, seconds: float, read: Callable[[ClientResponse], Awaitable[Result]], turn: Turn, host: Host
     ) -> Result:
         started = turn.heard_at = time.monotonic()
-
-        async def timed_read(response: ClientResponse) -> Result:
-            headers_at = time.monotonic()
-            try:
-                return await read(response)
-            finally:
-                self.scheduler.answered(started, body_seconds=time.monotonic() - headers_at)
-
         try:
-            return await self._transport.get(url, seconds, timed_read)
+            return await self._transport.get(url, seconds, read)
         except SlowDown as request:
             host.pause(request.seconds or BACK_OFF_SECONDS * 2**turn.download.attempt)
             host.overloaded(request, started, is_first_attempt=not turn.download.attempt)

@@ -1,6 +1,7 @@
 """A URL on its way through the downloader, and one turn that it gets at a host."""
 
 import asyncio
+import math
 from dataclasses import dataclass
 from typing import IO
 
@@ -36,3 +37,5 @@ class Turn:
     heard_at: float
     # Set if the host is not to be asked at all.
     refusal: Rejected | None
+    # When the image's headers came.
+    answered_at: float = math.inf

@@ -73,6 +73,7 @@ class HostLimit:
                 grown = max(grown, min(self._tolerated, self.value + min(self._sharers, self.value) / 2))
             ceiling = min(self._cap, max(SMALL_HOST_LIMIT, waiting / _ROWS_PER_REQUEST))
             self.value = max(self.value, min(ceiling, grown))
+            self._tolerated = max(self._tolerated, self.value)
 
     def overloaded(self, started: float, now: float, said_so: bool) -> bool:
         """Halve the limit, unless it has fallen since the request began. Returns whether it fell."""
@@ -95,7 +96,8 @@ class TotalLimit:
     def __init__(self, most: int, timeout: float) -> None:
         self.value: float = FEWEST_CONNECTIONS
         self.most: float = most
-        self._allowed, self._slow_body = most, timeout / 8
+        self.link_full_at = -math.inf
+        self._allowed, self._slow_body, self._stuck_body = most, timeout / 8, timeout / 2
         self._delays, self._fell_at = Delays(harmless=1.25, lowest_limit=FEWEST_CONNECTIONS), -math.inf
 
     @property
@@ -114,6 +116,12 @@ class TotalLimit:
         elif wants_more and self._delays.are_prompt:
             self.value += 1
         self.value = max(FEWEST_CONNECTIONS, min(self.most, self.value))
+
+    def check_link(self, body_seconds: list[float], now: float) -> None:
+        """Given how long each request has been receiving its body, this sees a full link before any time-out."""
+        stuck = sum(seconds > self._stuck_body for seconds in body_seconds)
+        if stuck > max(FEWEST_CONNECTIONS, len(body_seconds) / 2):
+            self.value, self._fell_at, self.link_full_at = max(FEWEST_CONNECTIONS, min(self.value, stuck / 4)), now, now
 
     def ran_short(self, under_way: int) -> None:
         """The machine had no descriptor or buffer left, with so many requests under way."""

@@ -79,9 +79,9 @@ class Scheduler:
         self._unread += change
         self._fill()
 
-    def answered(self, started: float, body_seconds: float) -> None:
-        could_use_more = not self._reader_is_behind and not self._loop_is_behind
-        self.limit.answered(started, time.monotonic(), body_seconds, wants_more=bool(self._ready) and could_use_more)
+    def answered(self, turn: Turn, started: float) -> None:
+        now, could_use_more = time.monotonic(), not self._reader_is_behind and not self._loop_is_behind
+        self.limit.answered(started, now, now - turn.answered_at, wants_more=bool(self._ready) and could_use_more)
 
     async def close(self) -> None:
         self._is_closed = True
@@ -155,6 +155,7 @@ class Scheduler:
         self._loop_is_behind = now - since > _TICK_SECONDS + _LATE_SECONDS
         silent_since = now - self.limit.patience
         self._hanging = {turn for turn in self._turns if turn.heard_at < silent_since}
+        self.limit.check_link([now - turn.answered_at for turn in self._turns if turn not in self._hanging], now)
         if not self._reader_is_behind:
             self.waits[self._bottleneck((time.thread_time() - cpu_before) / (now - since))] += _TICK_SECONDS
             self._idle_seconds += _TICK_SECONDS * self.needs_rows

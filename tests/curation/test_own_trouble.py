@@ -20,7 +20,7 @@ from pairsift.curation.fetch import client, fetcher, transport
 from pairsift.curation.sources.payloads import LocalFile
 from tests.support.commands import run, start
 from tests.support.data import downloaded_rows, outcomes, small_jpeg, wait_until, write_list
-from tests.support.web import Web, closed_port_url, gated, reply, secure_web
+from tests.support.web import Web, closed_port_url, gated, on_narrow_link, reply, secure_web
 
 JPEG = small_jpeg()
 
@@ -81,6 +81,13 @@ def test_a_file_is_not_missing_for_lack_of_descriptors(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "read_bytes", no_descriptors)
     with pytest.raises(OSError, match="Too many open files"):
         LocalFile(tmp_path, "a.jpg").read(10**6)
+
+
+def test_no_row_times_out_because_we_filled_the_link(web, fetch):
+    web.routes |= {"/quick": reply(status=404, delay=0.05), "/a.jpg": on_narrow_link(JPEG, 25 * len(JPEG))}
+    paths = [f"/quick?{n}" for n in range(300)] + [f"/a.jpg?{n}" for n in range(120)]
+    rows = fetch([web.url(path, host=1 + n % 30) for n, path in enumerate(paths)], timeout=3)
+    assert outcomes(rows) == ["not_found"] * 300 + ["kept"] * 120
 
 
 def test_a_machine_without_authorities_stops_and_resumes_once_mended(fetch, tmp_path, monkeypatch):

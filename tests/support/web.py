@@ -115,6 +115,23 @@ def endless(chunk, pause):
     return handle
 
 
+def on_narrow_link(body, bytes_a_second):
+    """All of its responses share that rate."""
+    free_at = 0
+
+    async def handle(request):
+        nonlocal free_at
+        response = web.StreamResponse(headers={"Content-Length": str(len(body))})
+        await response.prepare(request)
+        for start in range(0, len(body), 256):
+            free_at = max(free_at, time.monotonic()) + 256 / bytes_a_second
+            await asyncio.sleep(free_at - time.monotonic())
+            await response.write(body[start : start + 256])
+        return response
+
+    return handle
+
+
 def raw(data):
     async def handle(request):
         request.transport.write(data)
