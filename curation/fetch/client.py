@@ -13,7 +13,7 @@ from aiohttp import ClientResponse
 from yarl import URL
 
 from pairsift.curation.fetch.connections import Connections
-from pairsift.curation.fetch.downloads import Download, Turn
+from pairsift.curation.fetch.downloads import Download, Turn, read_body
 from pairsift.curation.fetch.guards import parse_url
 from pairsift.curation.fetch.hosts import BACK_OFF_SECONDS, Host
 from pairsift.curation.fetch.limits import TotalLimit
@@ -63,8 +63,7 @@ class Client:
             host.give_another_chance()
         if isinstance(outcome := await self.start(url, first=True), Rejected):
             raise outcome
-        with outcome:
-            return outcome.read()
+        return read_body(outcome)
 
     async def close(self) -> None:
         await self.scheduler.close()

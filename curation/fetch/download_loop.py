@@ -12,6 +12,7 @@ import uvloop
 from yarl import URL
 
 from pairsift.curation.fetch.client import Client
+from pairsift.curation.fetch.downloads import read_body
 from pairsift.curation.fetch.guards import parse_url
 from pairsift.curation.fetch.outage import OutageWatch
 from pairsift.schemas.options import FetchOptions
@@ -21,23 +22,33 @@ from pairsift.schemas.summary import Bottleneck
 Result = TypeVar("Result")
 Outcome = asyncio.Future[IO[bytes] | Rejected]
 
-_ROWS_AT_A_TIME, _BYTES_AT_A_TIME = 64, 4_000_000
+# A body counts as one more result for each so many bytes, so that few large ones wait at once.
+_BYTES_PER_WEIGHT = 250_000
+_WEIGHT_AT_A_TIME = 32
 _STARTS_AT_A_TIME = 500
 
 
 class Delivery(NamedTuple):
     # Each URL's position, with its body or its failure.
     arrivals: list[tuple[int, bytes | Rejected]]
+    has_more: bool
     is_last: bool
     # Whether another shard's URLs could start at once.
     needs_rows: bool
+
+
+class _Arrival(NamedTuple):
+    position: int
+    outcome: IO[bytes] | Rejected
+    # How many results it counts as while it is unread.
+    weight: int
 
 
 @dataclass
 class _Stream:
     urls: Sequence[str]
     under_way: dict[int, Outcome] = field(default_factory=dict)
-    arrivals: deque[tuple[int, IO[bytes] | Rejected]] = field(default_factory=deque)
+    arrivals: deque[_Arrival] = field(default_factory=deque)
     arrived: int = 0
     is_complete: bool = False
 
@@ -68,19 +79,16 @@ class DownloadLoop:
     def take(self, number: int) -> Delivery:
         if self._error:
             raise self._error
-        stream, size = self._streams[number], 0
+        stream, taken = self._streams[number], 0
         is_complete, arrivals = stream.is_complete, list[tuple[int, bytes | Rejected]]()
-        while stream.arrivals and len(arrivals) < _ROWS_AT_A_TIME and size < _BYTES_AT_A_TIME:
-            position, outcome = stream.arrivals.popleft()
-            if isinstance(outcome, Rejected):
-                arrivals.append((position, outcome))
-            else:
-                with outcome:
-                    arrivals.append((position, data := outcome.read()))
-                size += len(data)
-        if arrivals:
-            self._loop.call_soon_threadsafe(self._scheduler.count_unread, -len(arrivals))
-        return Delivery(arrivals, is_complete and not stream.arrivals, self._scheduler.needs_rows)
+        while stream.arrivals and taken < _WEIGHT_AT_A_TIME:
+            position, outcome, weight = stream.arrivals.popleft()
+            arrivals.append((position, outcome if isinstance(outcome, Rejected) else read_body(outcome)))
+            taken += weight
+        if taken:
+            self._loop.call_soon_threadsafe(self._scheduler.count_unread, -taken)
+        has_more = bool(stream.arrivals)
+        return Delivery(arrivals, has_more, is_complete and not has_more, self._scheduler.needs_rows)
 
     def end(self, number: int) -> None:
         if stream := self._streams.pop(number, None):
@@ -122,9 +130,10 @@ class DownloadLoop:
             _discard(outcome.result())
 
     def _arrive(self, stream: _Stream, position: int, outcome: IO[bytes] | Rejected) -> None:
-        stream.arrivals.append((position, outcome))
+        weight = 1 if isinstance(outcome, Rejected) else 1 + outcome.tell() // _BYTES_PER_WEIGHT
+        stream.arrivals.append(_Arrival(position, outcome, weight))
         stream.arrived += 1
-        self._scheduler.count_unread(1)
+        self._scheduler.count_unread(weight)
         if self._watch:
             self._watch.record(stream.urls[position], outcome if isinstance(outcome, Rejected) else None)
             if isinstance(outcome, Rejected) and self._watch.check_is_due():
@@ -150,9 +159,9 @@ class DownloadLoop:
     def _drop(self, stream: _Stream) -> None:
         while stream.under_way:
             stream.under_way.popitem()[1].cancel()
-        self._scheduler.count_unread(-len(stream.arrivals))
         while stream.arrivals:
-            _discard(stream.arrivals.pop()[1])
+            _discard((arrival := stream.arrivals.pop()).outcome)
+            self._scheduler.count_unread(-arrival.weight)
 
     async def _shut_down(self) -> None:
         await self._client.close()

@@ -39,3 +39,10 @@ class Turn:
     refusal: Rejected | None
     # When the image's headers came.
     answered_at: float = math.inf
+
+
+def read_body(body: IO[bytes]) -> bytes:
+    """A body is handed on with its position at its end. This closes it."""
+    with body:
+        body.seek(0)
+        return body.read()

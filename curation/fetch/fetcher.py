@@ -24,7 +24,7 @@ Arguments = ParamSpec("Arguments")
 
 # Fetching fewer URLs takes less CPU time than starting a process.
 WORTH_A_PROCESS = 2000
-# With nothing to take, a stream asks again after a pause that grows from the first of these to the second.
+# With nothing more to take, a stream asks again after a pause that grows from the first of these to the second.
 _SHORTEST_POLL, _LONGEST_POLL = 0.01, 0.16
 _SECONDS_BETWEEN_CALLS_FOR_ROWS = 0.1
 
@@ -53,18 +53,20 @@ class Fetcher:
                 loop.call(DownloadLoop.start, number, urls[first::stride])
             pause, next_call_for_rows = _SHORTEST_POLL, 0.0
             while running:
-                arrived, needs_rows = 0, True
+                arrived, has_more, needs_rows = False, False, True
                 for first, loop in list(running.items()):
                     delivery = loop.call(DownloadLoop.take, number)
                     yield from ((first + stride * position, outcome) for position, outcome in delivery.arrivals)
-                    arrived, needs_rows = arrived + len(delivery.arrivals), needs_rows and delivery.needs_rows
+                    arrived |= bool(delivery.arrivals)
+                    has_more |= delivery.has_more
+                    needs_rows &= delivery.needs_rows
                     if delivery.is_last:
                         del running[first]
                 if needs_rows and time.monotonic() > next_call_for_rows:
                     next_call_for_rows = time.monotonic() + _SECONDS_BETWEEN_CALLS_FOR_ROWS
                     yield None
                 pause = _SHORTEST_POLL if arrived else min(_LONGEST_POLL, 2 * pause)
-                if running and arrived < 8:
+                if running and not has_more:
                     time.sleep(pause)
         except (Lost, MemoryError):
             if self._closed:

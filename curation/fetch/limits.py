@@ -11,7 +11,7 @@ SMALL_HOST_LIMIT, _ROWS_PER_REQUEST = 8, 20
 # A queue that takes less time than this to work off is no reason to ask more of a host.
 _LONG_QUEUE_SECONDS = 3
 # Near the level at which a host has refused or slowed, this many answers earn one more request at once.
-_ANSWERS_PER_PROBE = 500
+_ANSWERS_PER_PROBE = 1500
 FEWEST_CONNECTIONS = 16
 
 

@@ -44,7 +44,6 @@ async def read_image(
             while body.tell() <= max_bytes:
                 turn.heard_at = time.monotonic()
                 if not (chunk := await response.content.readany()):
-                    body.seek(0)
                     return body
                 body.write(chunk)
         raise Rejected(Reason.TOO_MANY_BYTES, f"over {max_bytes} bytes")

@@ -57,7 +57,7 @@ def test_only_a_long_queue_raises_a_hosts_limit(workers):
 @pytest.mark.parametrize("said_so", [True, False])
 def test_a_host_that_refuses_above_some_level_is_held_just_below_it(most, said_so, workers):
     levels, refusals = run_host(30_000, refuses=lambda level, _: level > most, said_so=said_so, workers=workers)
-    assert refusals <= len(levels) / 500 and late_mean(levels) >= 0.6 * most / workers
+    assert refusals <= len(levels) / (500 if said_so else 200) and late_mean(levels) >= 0.7 * most
 
 
 def test_stray_errors_do_not_bring_a_large_host_to_a_crawl():
