@@ -25,7 +25,7 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.curate --data $(DATA) --pairs 20000 --memory-only
 	for model in ViT-B-16-SigLIP2 vit_large_patch14_clip_224.openai; do \
 		$(BIN)/python -m benchmarks.feeding --data $(DATA) --model hf-hub:timm/$$model --pairs 300 --kept tenth --parts speed accuracy || exit; done
-	$(BIN)/python -m benchmarks.download --data $(DATA)
+	for name in download skewed; do $(BIN)/python -m benchmarks.$$name --data $(DATA) || exit; done
 	$(BIN)/python -m benchmarks.planning --data $(DATA)
 	for vectors in 2500 1000000; do $(BIN)/python -m benchmarks.index --data $(DATA) --vectors $$vectors || exit; done
 	for rows in 0 100000 1000000; do $(BIN)/python -m benchmarks.commands --data $(DATA) --rows $$rows || exit; done

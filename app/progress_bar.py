@@ -67,4 +67,6 @@ class ProgressBar:
             (task,) = self._bar.tasks
             left = f", {timedelta(seconds=task.time_remaining)} left" if task.time_remaining else ""
             with suppress(OSError):  # a closed pipe must not end the run
-                print(f"{task.description}: {_RowsColumn().render(task)}{left}", file=sys.stderr, flush=True)
+                print(
+                    f"{task.description}: {_RowsColumn().render(task) or '0 rows'}{left}", file=sys.stderr, flush=True
+                )

@@ -4,6 +4,7 @@ With a GPU the model is ViT-B/32. Without one it is so small that it costs nothi
 """
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import time
 from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 import duckdb
 import numpy as np
@@ -18,12 +20,13 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks import web
 from benchmarks.corpus import make_pairs
 from benchmarks.harness import PAIRSIFT, arguments, fresh, report, timed
 from pairsift.curation.encoders.checkpoints import find_checkpoint
 from pairsift.schemas.options import DEFAULT_MODEL
 
-PARTS = ("speed", "embed", "lock", "accuracy", "memory")
+PARTS = ("speed", "embed", "lock", "urls", "accuracy", "memory")
 HAS_GPU = bool(shutil.which("nvidia-smi"))
 TINY = {
     "embed_dim": 16,
@@ -72,7 +75,7 @@ class Watch:
             if not self._started and any(self._output.glob("staging/[0-9]*")):
                 self._started = time.monotonic()
             if self._with_memory and self._started:
-                rows = sum(int(path.read_text()) for path in self._output.glob("staging/progress-*/*"))
+                rows = sum(json.loads(path.read_text())["rows"] for path in self._output.glob("staging/progress-*/*"))
                 ours = [each for each in psutil.Process().children(recursive=True) if each.name() != "nvidia-smi"]
                 sizes = [each.memory_full_info() for each in ours]
                 now = (max(size.rss for size in sizes), sum(size.pss for size in sizes))
@@ -158,6 +161,16 @@ class Comparison:
         assert len(self.rows()["kept"]) == self.options.pairs
         samples = sum(int(line.split()[-1]) for line in stacks.read_text().splitlines() if "importlib" not in line)
         report("under the lock, none kept", ms_a_pair=round(1e3 * samples / _SAMPLES_A_SECOND / self.options.pairs, 3))
+
+    def urls(self):
+        """The same pairs from nginx on loopback."""
+        fetched = Comparison(self.options, self.model)
+        pairs = make_pairs(self.options.data, self.options.work, self.options.pairs)
+        fetched.listed = web.write_list(pairs, "http", self.options.work / "urls.parquet")
+        fetched.flags.append("--allow-private-hosts")
+        with web.serving(self.options.work) as env, mock.patch.dict(os.environ, env):
+            fetched.ours("URLs, none kept", 1, None)
+            fetched.lock()
 
     def accuracy(self):
         if self.is_tiny:  # sixteen numbers in half precision say nothing of a real model's

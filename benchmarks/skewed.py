@@ -1,7 +1,6 @@
 """`pairsift download` with its defaults beside img2dataset with 2,048 threads, on a web with skewed and slow hosts."""
 
 import json
-import resource
 
 from benchmarks.harness import PAIRSIFT, arguments, fresh, peer, report, timed
 from benchmarks.model_web import ModelWeb
@@ -13,14 +12,12 @@ def run(command, web, options):
     listed, output = web.write_list(options.work / "skewed.parquet"), fresh(options.work / "skewed")
     flags = ["--url_list", listed, "--output_folder", output, "--input_format", "parquet", "--caption_col", "caption"]
     with web.serving() as seen:
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
         timing = timed(
             [*command, *flags, "--output_format", "webdataset"], log=options.work / "log", env={"no_proxy": "*"}
         )
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
     kept = sum(json.loads(path.read_text())["successes"] for path in output.glob("*_stats.json"))
     figures = {"rows_a_second": round(len(web.rows) / timing.seconds), "kept": kept, "alive": web.alive}
-    return timing._asdict() | figures | seen | {"cpu_seconds": round(sum(after[:2]) - sum(before[:2]), 1)}
+    return timing._asdict() | figures | seen
 
 
 def main():

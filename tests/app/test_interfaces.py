@@ -7,7 +7,7 @@ import nbclient
 import nbformat
 import pytest
 
-from tests.support.commands import run
+from tests.support.commands import run, without_progress
 from tests.support.data import CAT, downloaded_rows, photo, small_jpeg, write_list
 from tests.support.web import reply
 
@@ -39,7 +39,7 @@ def test_a_run_loads_no_telemetry(web, tmp_path):
     code = "import sys, pairsift; pairsift.curate('list.csv', 'out', allow_private_hosts=True); print(*sys.modules)"
     result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "torch" in result.stdout.split() and not {"wandb", "sentry_sdk"} & set(result.stdout.split())
-    assert result.stderr == ""
+    assert without_progress(result.stderr) == ""
 
 
 @pytest.mark.parametrize(
@@ -126,4 +126,4 @@ assert settings() == before
     (tmp_path / "photos/whole.jpg").write_bytes(small_jpeg())
     (tmp_path / "photos/cut.jpg").write_bytes(small_jpeg()[:2000])
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
-    assert (run.returncode, run.stderr) == (0, "")
+    assert (run.returncode, without_progress(run.stderr)) == (0, "")

@@ -12,6 +12,7 @@ import pytest
 
 import pairsift
 from pairsift import PairsiftError
+from tests.support.commands import without_progress
 from tests.support.data import (
     dataset_rows,
     downloaded_rows,
@@ -76,7 +77,7 @@ def test_two_dask_workers_from_a_script_with_no_main_guard(tmp_path, listed):
     (tmp_path / "schemas.py").write_text("raise SystemExit('the user has a module of this name')")
     (tmp_path / "job.py").write_text(f"import pairsift\npairsift.curate('list.csv', 'two', workers=2, **{options})")
     run = subprocess.run([sys.executable, "job.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert (run.returncode, run.stderr) == (0, "")
+    assert (run.returncode, without_progress(run.stderr)) == (0, "")
     pairsift.curate(listed, tmp_path / "one", **options)
     assert essentials(dataset_rows(tmp_path / "two")) == essentials(dataset_rows(tmp_path / "one"))
 

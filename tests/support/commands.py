@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -20,6 +21,10 @@ def run(capsys, *arguments):
     with pytest.raises(SystemExit) as end:
         main([str(argument) for argument in arguments])
     return end.value.code, capsys.readouterr().out
+
+
+def without_progress(stderr):
+    return re.sub(r"(?m)^[A-Z][\w ]+: [\d,/]+ rows.*\n", "", stderr)
 
 
 def start(*arguments, **options):
