@@ -19,7 +19,7 @@ from pairsift.curation.files import create_once, location
 from pairsift.curation.index import building
 from pairsift.curation.store import locking
 from tests.support.cluster import dask_cluster, free_port, relay, s3_environment, s3_server
-from tests.support.commands import start, without_progress
+from tests.support.commands import start
 from tests.support.data import (
     CAPTIONS,
     CAT,
@@ -159,7 +159,7 @@ def test_a_disk_that_fills_is_a_clear_error_and_the_run_resumes(web, listed, tmp
     run = start(
         "curate", listed, *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
     )
-    errors = without_progress(run.communicate()[1])
+    errors = run.communicate()[1]
     assert run.returncode and "too large" in errors and "Traceback" not in errors
     assert pairsift.curate(listed, tmp_path / "out", **OPTIONS | {"shard_size": 12, "threshold": None}).kept == 21
     assert pairsift.check(tmp_path / "out").ok
