@@ -3,7 +3,7 @@
 import asyncio
 import heapq
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from itertools import count
 
@@ -38,6 +38,8 @@ class Scheduler:
         self._tie_breaks = count()
         self._turns: dict[Turn, asyncio.Task[None]] = {}
         self._hanging: set[Turn] = set()
+        # The turns of the last few seconds, and when each began.
+        self._young: deque[tuple[float, Turn]] = deque()
         self._unread, self._idle_seconds = 0, 0.0
         self._is_ticking = self._is_closed = self._loop_is_behind = False
 
@@ -80,8 +82,8 @@ class Scheduler:
         self._fill()
 
     def answered(self, turn: Turn, started: float) -> None:
-        now, could_use_more = time.monotonic(), not self._reader_is_behind and not self._loop_is_behind
-        self.limit.answered(started, now, now - turn.answered_at, wants_more=bool(self._ready) and could_use_more)
+        now = time.monotonic()
+        self.limit.answered(started, now, now - turn.answered_at, self._wants_more)
 
     async def close(self) -> None:
         self._is_closed = True
@@ -92,6 +94,10 @@ class Scheduler:
     @property
     def _reader_is_behind(self) -> bool:
         return self._unread > min(_BACKLOG, self.limit.most) / 2
+
+    @property
+    def _wants_more(self) -> bool:
+        return bool(self._ready) and not self._reader_is_behind and not self._loop_is_behind
 
     def _has_room(self) -> bool:
         working = len(self._turns) - len(self._hanging) + max(0, self._unread - _BACKLOG)
@@ -129,6 +135,7 @@ class Scheduler:
         if not download.outcome.done():
             turn = Turn(download, time.monotonic(), host.refusal(download, self._idle_seconds))
             host.active += 1
+            self._young.append((turn.heard_at, turn))
             self._turns[turn] = self._loop.create_task(self._run(turn, host))
 
     async def _run(self, turn: Turn, host: Host) -> None:
@@ -155,6 +162,9 @@ class Scheduler:
         self._loop_is_behind = now - since > _TICK_SECONDS + _LATE_SECONDS
         silent_since = now - self.limit.patience
         self._hanging = {turn for turn in self._turns if turn.heard_at < silent_since}
+        while self._young and self._young[0][0] < silent_since:
+            started, turn = self._young.popleft()
+            self.limit.came_of_age(started, now, turn in self._hanging, self._wants_more)
         self.limit.check_link([now - turn.answered_at for turn in self._turns if turn not in self._hanging], now)
         if not self._reader_is_behind:
             self.waits[self._bottleneck((time.thread_time() - cpu_before) / (now - since))] += _TICK_SECONDS
