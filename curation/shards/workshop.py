@@ -20,8 +20,8 @@ from pairsift.curation.store.takedowns import Takedowns
 from pairsift.schemas.options import CurateOptions
 from pairsift.schemas.summary import Cause
 
-# Fetching takes up to this share of the CPU time of a worker that decodes, but runs no model on its cores.
-_CORES_FOR_AN_EVENT_LOOP = 4
+# With TLS handshakes, fetching takes up to a third of the CPU time of a worker that runs no model on its cores.
+_CORES_FOR_AN_EVENT_LOOP = 3
 
 
 class Workshop:
@@ -37,7 +37,7 @@ class Workshop:
         self.stages = Stages(cores, self._encoder)
         self.stages.decoders.start(min(job.rows // self.stages.chunk_size + 1, self.stages.decoders.size))
         model_on_cpu = self._encoder is not None and not self._encoder.on_gpu
-        loops = 1 if model_on_cpu else max(1, cores // _CORES_FOR_AN_EVENT_LOOP)
+        loops = 1 if model_on_cpu else -(-cores // _CORES_FOR_AN_EVENT_LOOP)
         self.fetcher = Fetcher(job.options, job.urls, job.known_good, job.workers, loops)
         self.takedowns = Takedowns.of(job.folder)
         self._report_every = 5 if is_remote(job.folder.root) else 0.2

@@ -99,6 +99,28 @@ def test_servers_that_are_all_slow_to_answer_get_many_connections():
     assert late_mean(run_link(20_000, 6, lambda _: 0.01)[0]) > 2000
 
 
+def run_router(hangs):
+    """Returns the limit after each of 100 seconds. `hangs` gives the share of requests that get no answer."""
+    limit, chance, levels = TotalLimit(4096, timeout=20), random.Random(0), []
+    for second in range(100):
+        share = hangs(limit.value, second)
+        for _ in range(int(2 * limit.value)):
+            if not (is_silent := chance.random() < share):
+                limit.answered(second, second + 0.5, 0.01, wants_more=True)
+            limit.came_of_age(second, second + 1, is_silent, wants_more=True)
+        levels.append(limit.value)
+    return levels
+
+
+def test_a_router_that_drops_requests_is_sent_fewer():
+    assert 150 < late_mean(run_router(lambda level, _: max(0, 1 - 300 / level))) < 450
+
+
+@pytest.mark.parametrize("share", [0.05, 0.3, 1])
+def test_hosts_that_hang_whatever_we_do_leave_the_limit_high(share):
+    assert late_mean(run_router(lambda _, second: share if second > 3 else 0)) > 500
+
+
 @given(st.integers(1, 300), st.lists(st.tuples(st.booleans(), st.floats(0, 30), st.integers(0, 10**5)), max_size=200))
 def test_limits_stay_within_their_bounds_whatever_happens(cap, events):
     host, total, now = HostLimit(cap, sharers=3), TotalLimit(cap, timeout=20), 0
