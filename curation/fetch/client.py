@@ -16,7 +16,7 @@ from pairsift.curation.fetch.connections import Connections
 from pairsift.curation.fetch.downloads import Download, Turn, read_body
 from pairsift.curation.fetch.guards import parse_url
 from pairsift.curation.fetch.hosts import BACK_OFF_SECONDS, Host
-from pairsift.curation.fetch.limits import TotalLimit
+from pairsift.curation.fetch.limits import Sharers, TotalLimit
 from pairsift.curation.fetch.opt_outs import AGENT, RobotsRules
 from pairsift.curation.fetch.responses import SlowDown, read_image, read_robots
 from pairsift.curation.fetch.scheduler import Scheduler
@@ -34,12 +34,13 @@ OWN_TROUBLE_RETRIES = 5
 _RETRIED = TRANSIENT - {Reason.TIMEOUT, Reason.HOST_DOWN, Reason.BAD_CERTIFICATE}
 # Parsing a robots.txt of this size takes about a millisecond.
 _LARGE_ROBOTS_BYTES = 8192
+_ALONE = Sharers(1, 1)
 
 
 class Client:
-    """Make and use it on one event loop. It is one of `sharers`, among which each host's limit is divided."""
+    """Make and use it on one event loop."""
 
-    def __init__(self, options: FetchOptions, sharers: int = 1) -> None:
+    def __init__(self, options: FetchOptions, sharers: Sharers = _ALONE) -> None:
         self._options = options
         self._agents = {AGENT, (options.user_agent_token or AGENT).lower()}
         allowed = connections_allowed()

@@ -14,6 +14,7 @@ from yarl import URL
 from pairsift.curation.fetch.client import Client
 from pairsift.curation.fetch.downloads import read_body
 from pairsift.curation.fetch.guards import parse_url
+from pairsift.curation.fetch.limits import Sharers
 from pairsift.curation.fetch.outage import OutageWatch
 from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import Rejected
@@ -56,7 +57,7 @@ class _Stream:
 class DownloadLoop:
     """Its methods are for other threads, and none waits for the network."""
 
-    def __init__(self, options: FetchOptions, known_good: Iterable[str], sharers: int) -> None:
+    def __init__(self, options: FetchOptions, known_good: Iterable[str], sharers: Sharers) -> None:
         self._options, self._loop = options, uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="pairsift-fetch", daemon=True)
         self._thread.start()

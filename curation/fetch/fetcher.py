@@ -12,7 +12,7 @@ from itertools import count
 from typing import Concatenate, ParamSpec, TypeVar
 
 from pairsift.curation.fetch.download_loop import DownloadLoop
-from pairsift.curation.fetch.limits import FIRST_HOST_LIMIT
+from pairsift.curation.fetch.limits import FIRST_HOST_LIMIT, Sharers
 from pairsift.curation.helper_process import HelperProcess, Lost
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import FetchOptions
@@ -35,13 +35,14 @@ class Fetcher:
     def __init__(self, options: FetchOptions, urls: int, known_good: Sequence[str], workers: int, loops: int) -> None:
         """For a job of so many `urls`. It uses up to `loops` event loops, each of which can fill a core."""
         # Like workers, loops divide each host's limit, and each should have a whole request of it.
-        loops = min(loops, FIRST_HOST_LIMIT, options.per_host, options.connections or loops)
+        loops = min(loops, FIRST_HOST_LIMIT, max(1, options.per_host // workers), options.connections or loops)
         self._loops: list[HelperProcess[DownloadLoop] | _InThisProcess]
         if urls < WORTH_A_PROCESS:
-            self._loops = [_InThisProcess(DownloadLoop(options, known_good, workers))]
+            self._loops = [_InThisProcess(DownloadLoop(options, known_good, Sharers(workers, 1)))]
         else:
             share = options.model_copy(update={"connections": options.connections and options.connections // loops})
-            self._loops = [HelperProcess(partial(_set_up, share, known_good, workers * loops)) for _ in range(loops)]
+            set_up = partial(_set_up, share, known_good, Sharers(workers, loops))
+            self._loops = [HelperProcess(set_up) for _ in range(loops)]
         self._numbers, self._closed = count(), False
 
     def stream(self, urls: Sequence[str]) -> Generator[tuple[int, bytes | Rejected] | None]:
@@ -119,7 +120,7 @@ class _InThisProcess:
             self._loop = None
 
 
-def _set_up(options: FetchOptions, known_good: Sequence[str], sharers: int) -> DownloadLoop:
+def _set_up(options: FetchOptions, known_good: Sequence[str], sharers: Sharers) -> DownloadLoop:
     gc.freeze()
     gc.set_threshold(20_000)  # by default the collector keeps walking the downloads that wait
     return DownloadLoop(options, known_good, sharers)

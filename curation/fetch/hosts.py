@@ -8,7 +8,7 @@ from email.utils import mktime_tz, parsedate_tz
 from yarl import URL
 
 from pairsift.curation.fetch.downloads import Download
-from pairsift.curation.fetch.limits import HostLimit
+from pairsift.curation.fetch.limits import HostLimit, Sharers
 from pairsift.curation.fetch.opt_outs import RobotsRules
 from pairsift.schemas.reasons import Reason, Rejected
 
@@ -30,7 +30,7 @@ def retry_after(header: str | None) -> float | None:
 
 
 class Host:
-    def __init__(self, origin: URL, cap: int, sharers: int) -> None:
+    def __init__(self, origin: URL, cap: int, sharers: Sharers) -> None:
         self.origin, self.limit, self._sharers = origin, HostLimit(cap, sharers), sharers
         self.waiting: deque[Download] = deque()
         self.active = 0
@@ -50,7 +50,7 @@ class Host:
         if isinstance(robots, Rejected):
             lifetime = REST_SECONDS if robots.reason is Reason.TIMEOUT else BACK_OFF_SECONDS * 0.9
         else:
-            lifetime, self._crawl_delay = 24 * 3600, robots.crawl_delay * self._sharers
+            lifetime, self._crawl_delay = 24 * 3600, robots.crawl_delay * self._sharers.total
         self._robots, self._robots_until = robots, time.monotonic() + lifetime
 
     @property

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from statistics import fmean, median
+from typing import NamedTuple
 
 # Many small servers refuse a fifth request at once.
 FIRST_HOST_LIMIT = 4
-# Above this, a host needs so many rows waiting for each request at once. Eight shards of 10,000 rows are
+# Above this, a host needs so many rows waiting in a worker for each request at once. Eight shards of 10,000 rows are
 # open at most, so a host with under 0.2% of them stays at eight.
 SMALL_HOST_LIMIT, _ROWS_PER_REQUEST = 8, 20
 # A queue that takes less time than this to work off is no reason to ask more of a host.
@@ -14,6 +15,17 @@ _LONG_QUEUE_SECONDS = 3
 # Near the level at which a host has refused or slowed, this many answers earn one more request at once.
 _ANSWERS_PER_PROBE = 1500
 FEWEST_CONNECTIONS = 16
+
+
+class Sharers(NamedTuple):
+    """The event loops among which each host's limit is divided."""
+
+    workers: int
+    loops_each: int
+
+    @property
+    def total(self) -> int:
+        return self.workers * self.loops_each
 
 
 class Strain:
@@ -49,7 +61,7 @@ class Strain:
 class HostLimit:
     """Requests at once to one host, by all of the `sharers` together. Each works it out from its own answers."""
 
-    def __init__(self, cap: int, sharers: int) -> None:
+    def __init__(self, cap: int, sharers: Sharers) -> None:
         self.value = float(min(FIRST_HOST_LIMIT, cap))
         self._cap, self._sharers, self._delays = cap, sharers, Strain(median, harmless=0, lowest_limit=1)
         self._fell_at, self._tolerated, self._pressure = -math.inf, math.inf, 0.0
@@ -58,7 +70,7 @@ class HostLimit:
     @property
     def share(self) -> float:
         """Below one, it is the part of the time for which this sharer may use the host."""
-        return int(self.value) / self._sharers
+        return int(self.value) / self._sharers.total
 
     def seconds_for(self, rows: int) -> float:
         return rows * self._delays.level / self.share
@@ -70,10 +82,10 @@ class HostLimit:
         if self._delays.add(now - started, self.value):
             self._fall(0.75, now)
         elif was_full and self.seconds_for(waiting) > _LONG_QUEUE_SECONDS:
-            grown = self.value + self._sharers / _ANSWERS_PER_PROBE
+            grown = self.value + self._sharers.total / _ANSWERS_PER_PROBE
             if self._delays.is_low:  # by half in each round of answers
-                grown = max(grown, min(self._tolerated, self.value + min(self._sharers, self.value) / 2))
-            ceiling = min(self._cap, max(SMALL_HOST_LIMIT, waiting / _ROWS_PER_REQUEST))
+                grown = max(grown, min(self._tolerated, self.value + min(self._sharers.total, self.value) / 2))
+            ceiling = min(self._cap, max(SMALL_HOST_LIMIT, waiting * self._sharers.loops_each / _ROWS_PER_REQUEST))
             self.value = max(self.value, min(ceiling, grown))
             self._tolerated = max(self._tolerated, self.value)
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from yarl import URL
 
 from pairsift.curation.fetch.hosts import Host
-from pairsift.curation.fetch.limits import FEWEST_CONNECTIONS, HostLimit, TotalLimit
+from pairsift.curation.fetch.limits import FEWEST_CONNECTIONS, HostLimit, Sharers, TotalLimit
 
 
 def usual_delay(_, chance):
@@ -20,7 +20,7 @@ def usual_delay(_, chance):
 
 def run_host(rows, delay=usual_delay, refuses=lambda *_: False, said_so=True, cap=256, workers=1):
     """Works off a queue of `rows` in each worker. Returns the requests at once as each began, and the refusals."""
-    chance, limits = random.Random(0), [HostLimit(cap, workers) for _ in range(workers)]
+    chance, limits = random.Random(0), [HostLimit(cap, Sharers(workers, 1)) for _ in range(workers)]
     waiting, active = [rows] * workers, [0] * workers
     now, ends, levels, refusals = 0, [], [], 0
     while any(waiting) or ends:
@@ -123,7 +123,7 @@ def test_hosts_that_hang_whatever_we_do_leave_the_limit_high(share):
 
 @given(st.integers(1, 300), st.lists(st.tuples(st.booleans(), st.floats(0, 30), st.integers(0, 10**5)), max_size=200))
 def test_limits_stay_within_their_bounds_whatever_happens(cap, events):
-    host, total, now = HostLimit(cap, sharers=3), TotalLimit(cap, timeout=20), 0
+    host, total, now = HostLimit(cap, Sharers(3, 2)), TotalLimit(cap, timeout=20), 0
     for failed, seconds, waiting in events:
         started, now = now, now + seconds
         if failed:
@@ -138,7 +138,7 @@ def test_limits_stay_within_their_bounds_whatever_happens(cap, events):
 
 def test_with_more_workers_than_the_limit_each_uses_a_host_part_of_the_time():
     def pause_after_a_request(workers):
-        host = Host(URL("http://a.test"), cap=6, sharers=workers)
+        host = Host(URL("http://a.test"), cap=6, sharers=Sharers(workers, 1))
         host.waiting.append(None)
         host.refusal = lambda *_: None
         host.request_ended(started=time.monotonic() - 0.05)
