@@ -10,6 +10,7 @@ from importlib import import_module
 import typer
 
 from pairsift.cli_text import printable
+from pairsift.commands.repeats import StrictCommand
 from pairsift.schemas.errors import PairsiftError
 
 COMMANDS = {
@@ -49,7 +50,9 @@ def _application(chosen: str | None) -> typer.Typer:
         if group := getattr(module, "group", None):
             application.add_typer(group, name=name, help=summary)
             continue
-        register = application.command(name, help=summary, context_settings=getattr(module, "SETTINGS", None))
+        register = application.command(
+            name, cls=StrictCommand, help=summary, context_settings=getattr(module, "SETTINGS", None)
+        )
         register(module.command if module else lambda: None)
     return application
 

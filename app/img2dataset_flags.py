@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.errors import PairsiftError, given_twice
+from pairsift.schemas.options import flag
 
 _RENAMED = {
     "url_list": "inputs",
@@ -33,25 +34,29 @@ _UNSUPPORTED = {
 }
 
 
+def set_once(options: dict[str, Any], name: str, value: object) -> None:
+    """A value from the command line may be text in one spelling and a number in the other."""
+    if str(options.setdefault(name, value)) != str(value):
+        raise given_twice("The input" if name == "inputs" else flag(name), options[name], value)
+
+
 def translate(options: dict[str, Any]) -> dict[str, Any]:
-    translated: dict[str, Any] = {"output_format": "files"} if "url_list" in options else {}
+    translated: dict[str, Any] = {}
     for name, value in options.items():
         if name in _UNSUPPORTED or (name in _FIXED and value != _FIXED[name][0]):
             raise PairsiftError(f"Leave out --{name}: {_UNSUPPORTED.get(name) or _FIXED[name][1]}.")
         if name == "verify_hash" and value:
             if len(value) != 2 or value[1] != "sha256":
                 raise PairsiftError('--verify_hash takes ["COLUMN", "sha256"]. Other hashes are not checked.')
-            translated["hash_col"] = value[0]
+            set_once(translated, "hash_col", value[0])
         elif name not in {*_NOT_NEEDED, *_FIXED, "verify_hash"} and value not in (None, float("inf")):
-            translated[_RENAMED.get(name, name)] = value
-    if "url_list" in options:
-        translated.setdefault("output", "images")
-    return translated
+            set_once(translated, _RENAMED.get(name, name), value)
+    return {"output": "images", "output_format": "files"} | translated if "url_list" in options else translated
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     """Inputs, and flags as img2dataset's command line takes them: `--a_b 1`, `--a_b=1` or a bare `--a_b`."""
-    inputs, flags, rest = [], {}, list(arguments)
+    inputs, flags, rest = [], dict[str, Any](), list(arguments)
     while rest:
         argument = rest.pop(0)
         if not argument.startswith("--"):
@@ -60,7 +65,8 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]
         name, equals, text = argument[2:].replace("-", "_", argument[2:].partition("=")[0].count("-")).partition("=")
         if not equals:
             text = rest.pop(0) if rest and not rest[0].startswith("--") else "True"
-        flags[name] = text if name in ("url_list", "output_folder", "url_col", "caption_col") else _literal(text)
+        is_text = name in ("url_list", "output_folder", "url_col", "caption_col")
+        set_once(flags, name, text if is_text else _literal(text))
     return inputs, flags
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from pairsift.schemas.gallery_options import QueryModelOptions
-from pairsift.schemas.options import Location, Locations, ModelOptions, Options, RunOptions
+from pairsift.schemas.options import Conditions, Location, Locations, ModelOptions, Options, RunOptions
 
 
 class EmbedOptions(RunOptions, ModelOptions):
@@ -13,7 +13,7 @@ class EmbedOptions(RunOptions, ModelOptions):
 
 
 class SelectOptions(RunOptions, QueryModelOptions):
-    where: str | None = Field(None, description="SQL condition on the columns of pairs.")
+    where: Conditions = Field(None, description="SQL condition on the columns of pairs. Several all apply.")
     threshold: float | None = Field(None, ge=-1, le=1, description="Lowest score kept.")
     top_fraction: float | None = Field(None, gt=0, le=1, description="Keep this share of all pairs, best scores first.")
     exclude: Locations = Field([], description="A dataset whose images, and their near-copies, must go.")

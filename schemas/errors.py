@@ -5,6 +5,10 @@ class PairsiftError(Exception):
     """A problem that the user can fix. The message is one line and says what to do."""
 
 
+def given_twice(name: str, first: object, second: object) -> PairsiftError:
+    return PairsiftError(f"{name} was given twice, as {first} and as {second}. Give it once.")
+
+
 def is_storage_error(error: BaseException) -> bool:
     """Whether a disk or an object store failed. The stores' clients do not all raise OSError."""
     library = type(error).__module__.partition(".")[0]

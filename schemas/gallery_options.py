@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import ByteSize, Field, model_validator
 
 from pairsift.schemas.index import Hubness
-from pairsift.schemas.options import Location, Locations, ModelOptions, Options, RunOptions
+from pairsift.schemas.options import Conditions, Location, Locations, ModelOptions, Options, RunOptions
 
 
 class QueryModelOptions(ModelOptions):
@@ -50,7 +50,7 @@ class SearchOptions(RankingOptions):
     image: Path | None = Field(None, description="Search with this image file.")
     queries: Path | None = Field(None, description="File of queries: a text, or an image's path, on each line.")
     among: Literal["images", "captions"] = Field("images", description="What to find.")
-    where: str | None = Field(None, description="SQL condition on the dataset's columns.")
+    where: Conditions = Field(None, description="SQL condition on the dataset's columns. Several all apply.")
     exact: bool = Field(False, description="Scan every vector and ignore the index.")
 
 

@@ -33,6 +33,20 @@ Locations = Annotated[
 ]
 
 
+def _all_of(conditions: object) -> object:
+    if not isinstance(conditions, list | tuple):
+        return conditions
+    if len(conditions) > 1:  # a line break ends any SQL comment
+        return " AND ".join(f"({each}\n)" if "--" in str(each) else f"({each})" for each in conditions)
+    return conditions[0] if conditions else None
+
+
+# On the command line, such an option may be given several times.
+REPEATABLE = "repeatable"
+# One SQL condition, or several that must all hold.
+Conditions = Annotated[str | None, BeforeValidator(_all_of), REPEATABLE]
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -75,7 +89,7 @@ class FilterOptions(Options):
     language: str | None = Field(
         None, pattern=r"^[A-Za-z]{2,3}(, ?[A-Za-z]{2,3})*$", description="Caption languages, such as en,de."
     )
-    where: str | None = Field(None, description="SQL condition on the list's own columns.")
+    where: Conditions = Field(None, description="SQL condition on the list's own columns. Several all apply.")
     repeats: Literal["pair", "url", "keep"] = Field(
         "pair", description="Drop later rows with the same URL and caption, or the same URL, or keep all."
     )

@@ -30,8 +30,8 @@ def download(inputs: Inputs = (), output: PathLike | None = None, **options: Any
 
     `options` are the flags of `pairsift download --help` with underscores, or img2dataset's arguments.
     """
-    options = translate(options)
-    inputs, output = options.pop("inputs", inputs), options.pop("output", output)
+    options = translate(options | {"inputs": inputs or None, "output": output})
+    inputs, output = options.pop("inputs", ()), options.pop("output", None)
     if output is None:
         raise PairsiftError("Name the output folder with -o.")
     settings = DownloadOptions.parse(options)

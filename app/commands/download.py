@@ -5,7 +5,7 @@ import typer
 from pairsift.api import collecting
 from pairsift.commands.closing import close_with
 from pairsift.commands.flags import Inputs, Json, flags_from
-from pairsift.img2dataset_flags import split_arguments
+from pairsift.img2dataset_flags import set_once, split_arguments
 from pairsift.schemas.options import DownloadOptions
 
 # Flags in img2dataset's spelling then arrive among the inputs.
@@ -24,4 +24,6 @@ def command(
     inputs, theirs = split_arguments(inputs)
     if "save_additional_columns" in options:
         options["save_additional_columns"] = ",".join(options["save_additional_columns"]).split(",")
-    close_with(collecting.download(inputs, theirs.pop("output", output), **theirs | options), as_json)
+    for name, value in [*theirs.items(), *([("output", output)] if output else [])]:
+        set_once(options, name, value)
+    close_with(collecting.download(inputs, **options), as_json)

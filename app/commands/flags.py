@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from pairsift.schemas.options import Options, flag
+from pairsift.schemas.options import REPEATABLE, Options, flag
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Inputs = Annotated[list[str], typer.Argument(metavar="INPUT...", help="Lists, folders, tars or globs.")]
@@ -46,7 +46,7 @@ def flags_from(model: type[Options]) -> Callable[[Callable[..., None]], Callable
 def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     kinds = [field.annotation, *get_args(field.annotation)]
     choices = next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), ())
-    kind: Any = list[str] if get_origin(field.annotation) is list else str
+    kind: Any = list[str] if get_origin(field.annotation) is list or REPEATABLE in field.metadata else str
     metavar = "|".join(choices) or ("N" if {int, float} & set(kinds) else "PATH" if Path in kinds else "TEXT")
     help_text, spelling = field.description or "", flag(name)
     if field.annotation is bool:

@@ -6,6 +6,7 @@ from pairsift.api import verification
 from pairsift.cli_text import printable
 from pairsift.commands.flags import DatasetFolders, Json, Output, flags_from
 from pairsift.commands.printing import announcer, print_json, print_table
+from pairsift.commands.repeats import StrictCommand
 from pairsift.schemas.gallery_options import ListenOptions
 from pairsift.schemas.verification import TASK_SIZE, AnswerOptions, BatchOptions
 
@@ -14,7 +15,7 @@ group = typer.Typer(no_args_is_help=True)
 _ANNOTATORS_SHOWN = 15
 
 
-@group.command("export", help="Write tasks for people from what several models propose.")
+@group.command("export", cls=StrictCommand, help="Write tasks for people from what several models propose.")
 @flags_from(BatchOptions)
 def export(datasets: DatasetFolders, output: Output, as_json: Json = False, **options: Any) -> None:
     record = verification.verify_export(datasets, output, **options)
@@ -26,13 +27,13 @@ def export(datasets: DatasetFolders, output: Output, as_json: Json = False, **op
     print(f"Hand out {output}/for-annotators and never key/, or run: pairsift verify serve {output}")
 
 
-@group.command("serve", help="Answer a batch in a browser.")
+@group.command("serve", cls=StrictCommand, help="Answer a batch in a browser.")
 @flags_from(ListenOptions)
 def serve(batch: BatchFolder, as_json: Json = False, **options: Any) -> None:
     verification.verify_serve(batch, announcer(as_json), **options)
 
 
-@group.command("import", help="Turn answers into labels.")
+@group.command("import", cls=StrictCommand, help="Turn answers into labels.")
 @flags_from(AnswerOptions)
 def import_answers(
     batch: BatchFolder,

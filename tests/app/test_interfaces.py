@@ -127,3 +127,38 @@ assert settings() == before
     (tmp_path / "photos/cut.jpg").write_bytes(small_jpeg()[:2000])
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert (run.returncode, without_progress(run.stderr)) == (0, "")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "curate a.csv -o one --output two",
+        "curate a.csv -o out --threshold 0.2 --threshold=0.3",
+        "curate a.csv -o out --resize-only-if-bigger --no-resize-only-if-bigger",
+        "search data cat -k 1 -k5",
+        "verify export data -o out --seed 1 --seed 2",
+        "download a.csv -o out --image_size 64 --image_size 128",
+        "download a.csv -o out --image_size 64 --image-size 128",
+        "download a.csv -o out --number_sample_per_shard 5 --shard-size 6",
+        "download --url_list a.csv --output_folder one -o two",
+        "download b.csv --url_list a.csv",
+    ],
+)
+def test_an_option_given_twice_with_different_values_is_an_error(arguments, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "was given twice" in run(capsys, *arguments.split())[0] and not list(tmp_path.iterdir())
+
+
+def test_every_where_applies_and_o_holds_beside_url_list(web, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [(web.serve(f"/{n}", small_jpeg(n)), "a cat", n) for n in range(8)]
+    write_list(tmp_path / "a.csv", rows, ("url", "text", "n"))
+    flags = ["--allow-private-hosts", "--shard-size", 9, "--shard-size", 9]
+    flags += ["--where", "n < 1 OR n > 2 -- why", "--where=n < 7"]
+    assert run(capsys, "download", "--url_list", "a.csv", "-o", "chosen", *flags)[0] == 0
+    assert [row["source_n"] for row in downloaded_rows(tmp_path / "chosen") if not row["reason"]] == list("03456")
+    assert not (tmp_path / "images").exists()
+    run(capsys, "curate", "a.csv", "-o", "data", "--threshold", "none", *flags)
+    both = ["--where", "source_n > 0", "--where", "source_n < 6", "--json"]
+    assert json.loads(run(capsys, "select", "data", "-o", "subset", *both)[1])["kept"] == 3
+    assert len(json.loads(run(capsys, "search", "data", "a cat", *both)[1])) == 3
