@@ -1,8 +1,9 @@
 """The options and results of the commands that work on a finished dataset."""
 
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from pairsift.schemas.gallery_options import QueryModelOptions
 from pairsift.schemas.options import Conditions, Location, Locations, ModelOptions, Options, RunOptions
@@ -25,6 +26,16 @@ class SelectOptions(RunOptions, QueryModelOptions):
     def rules(self) -> dict[str, Any]:
         own = set(SelectOptions.model_fields) - set(RunOptions.model_fields) - set(ModelOptions.model_fields)
         return self.model_dump(mode="json", include=own, exclude_defaults=True)
+
+    @field_validator("sample", mode="wrap")
+    @classmethod
+    def _is_a_count_or_a_share(cls, given: object, parse: Callable[[object], float | None]) -> float | None:
+        sample = parse(given)
+        if sample == 1 and str(given).strip() != "1":
+            raise ValueError("it could mean one pair or all of them. Write 1 for one pair, or leave it out for all")
+        if sample and sample > 1 and not sample.is_integer():
+            raise ValueError("give a whole number of pairs, or a share below 1")
+        return sample
 
     @model_validator(mode="after")
     def _has_a_rule(self) -> Self:

@@ -60,14 +60,15 @@ class Options(BaseModel):
             return cls.model_validate(given)
         except ValidationError as error:
             problem = error.errors()[0]
+            message = problem["msg"].removeprefix("Value error, ")
             if not problem["loc"]:
-                raise PairsiftError(problem["msg"].removeprefix("Value error, ")) from None
+                raise PairsiftError(message) from None
             name = flag(str(problem["loc"][0]))
             if problem["type"] == "extra_forbidden":
                 raise PairsiftError(f"There is no option {name}.") from None
             if problem["type"] == "missing":
                 raise PairsiftError(f"Give {name}: {cls.model_fields[str(problem['loc'][0])].description}") from None
-            raise PairsiftError(f"{name} {problem['input']}: {problem['msg']}.") from None
+            raise PairsiftError(f"{name} {problem['input']}: {message}.") from None
 
 
 class InputOptions(Options):
