@@ -43,7 +43,7 @@ _CORES_FOR_A_CPU_MODEL, _CORES_FOR_IMAGES = 16, 4
 def curate(inputs: Sequence[str | Path], output: Path, options: CurateOptions, progress: Progress) -> Summary:
     started = time.monotonic()
     folder = OutputFolder(output, output)
-    sources = _checked_sources(inputs, options, need_caption=True)
+    sources = _checked_sources(inputs, output, options, need_caption=True)
     blocklist = Takedowns.from_list(location(options.blocklist)) if options.blocklist else Takedowns()
     stored = folder.read_manifest()
     stored = stored if stored and stored.inputs else None
@@ -62,7 +62,7 @@ def download(inputs: Sequence[str | Path], output: Path, options: DownloadOption
     started = time.monotonic()
     # img2dataset takes every JSON file at the top of its folder for a shard's marker.
     folder = OutputFolder(output, output / ".pairsift")
-    sources = _checked_sources(inputs, options, need_caption=False)
+    sources = _checked_sources(inputs, output, options, need_caption=False)
     layout = DownloadLayout(options.output_format, options.encode_format, tuple(options.save_additional_columns))
     if layout.additional_columns:
         layout.check_columns([name for source in sources for name in _first_rows(source).column_names])
@@ -85,8 +85,10 @@ def cores_for_model(checkpoint: Checkpoint, options: ModelOptions, running: RunO
     return -(-cpu_count() // gpus) if gpus else _CORES_FOR_A_CPU_MODEL
 
 
-def _checked_sources(inputs: Sequence[str | Path], options: CollectOptions, need_caption: bool) -> list[Source]:
-    sources = open_sources(inputs, options, need_caption)
+def _checked_sources(
+    inputs: Sequence[str | Path], output: Path, options: CollectOptions, need_caption: bool
+) -> list[Source]:
+    sources = open_sources(inputs, options, need_caption, output)
     read_domains(options.block_domains)
     place(options, 1, 1)
     named = {name: getattr(options, name) for name in ("bbox_col", "hash_col") if name in options.model_fields_set}

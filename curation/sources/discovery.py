@@ -2,9 +2,10 @@
 
 import glob
 import os
+import re
 import tarfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -26,6 +27,12 @@ from pairsift.schemas.options import InputOptions
 
 _LIST_SUFFIXES = {".parquet", ".csv", ".tsv", ".jsonl", ".ndjson", ".json"}
 _UNREAD_SUFFIXES = {".xlsx", ".xls", ".ods", ".numbers", ".zip", ".tgz", ".bz2", ".xz", ".zst"}
+# The top-level names in a download or a dataset.
+_WRITTEN = re.compile(
+    r"\d{5,}(\.tar|\.parquet|_stats\.json)?"
+    r"|pairs|rejects|images|plan|commits|index|staging|manifest\.json|takedowns\.parquet"
+)
+_MARKS_OF_OUTPUTS = (".pairsift", ".pairsift-claim")
 
 
 @contextmanager
@@ -39,11 +46,19 @@ def reading(path: Path) -> Iterator[None]:
         raise PairsiftError(f"Cannot read {path}: {first_line(error)}. Check that the file is whole.") from None
 
 
-def open_sources(inputs: Sequence[str | Path], options: InputOptions, need_caption: bool) -> list[Source]:
+def open_sources(
+    inputs: Sequence[str | Path], options: InputOptions, need_caption: bool, output: Path | None = None
+) -> list[Source]:
+    """Nothing that pairsift has written to `output` is an input, even if a folder or a glob takes it in."""
     if options.root and not location(options.root).is_dir():
         raise PairsiftError(f"--root {options.root} is not a folder.")
-    opener = _Opener(options, need_caption)
+    output = output and output.resolve()
+    opener = _Opener(options, need_caption, output)
     paths = [path for given in inputs for path in expand(str(given))]
+    if output and output.exists():
+        named, paths = paths, [path for path in paths if not _is_written_to(output, path.resolve())]
+        if named and not paths:
+            raise PairsiftError(f"{named[0]} is both the input and the output. Choose another folder with -o.")
     images = [path for path in paths if _is_image(path) and path.is_file()]
     stems = {image.with_suffix("") for image in images}
     sources: list[Source] = []
@@ -79,13 +94,18 @@ def _is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def _walk(folder: Path) -> Iterator[Path]:
+def _is_written_to(output: Path, path: Path) -> bool:
+    if str(path) == str(output):
+        return True
+    return str(path).startswith(f"{output}/") and bool(_WRITTEN.fullmatch(path.relative_to(output).parts[0]))
+
+
+def _walk(folder: Path, is_left_out: Callable[[Path], bool]) -> Iterator[Path]:
     walk = store_of(folder)[0].walk(store_of(folder)[1]) if is_remote(folder) else os.walk(folder)
     for inner, folders, files in walk:
         parent = folder / os.path.relpath(inner, store_of(folder)[1]) if is_remote(folder) else Path(inner)
-        # A dataset kept inside the folder that it was made from is not part of it.
         folders[:] = sorted(
-            name for name in folders if not name.startswith((".", "__MACOSX")) and not _is_dataset(parent / name)
+            name for name in folders if not name.startswith((".", "__MACOSX")) and not is_left_out(parent / name)
         )
         yield from (parent / name for name in sorted(files) if not name.startswith("."))
 
@@ -95,13 +115,15 @@ def _is_dataset(folder: Path) -> bool:
 
 
 class _Opener:
-    def __init__(self, options: InputOptions, need_caption: bool) -> None:
-        self._options, self._need_caption = options, need_caption
+    def __init__(self, options: InputOptions, need_caption: bool, output: Path | None) -> None:
+        self._options, self._need_caption, self._output = options, need_caption, output
 
     def folder(self, folder: Path) -> list[Source]:
         if _is_dataset(folder):
             raise PairsiftError(f"{folder} is a pairsift dataset, not an input. Its images/*.tar can be one.")
-        files, prefix = list(_walk(folder)), f"{folder.resolve().name}/"
+        files, prefix = list(_walk(folder, self._is_made_from_it)), f"{folder.resolve().name}/"
+        if not any(_is_image(file) or format_suffix(file) in _LIST_SUFFIXES for file in files):
+            files = list(_walk(folder, self._is_never_an_input))  # a folder of downloads or exports
         lists = [file for file in files if format_suffix(file) in _LIST_SUFFIXES]
         tars = [file for file in files if file.suffix.lower() == ".tar"]
         if not any(map(_is_image, files)):
@@ -125,6 +147,13 @@ class _Opener:
                 f"'{others[0].parent}/*{others[0].suffix}' or '{folder}/**/*.jpg'."
             )
         return described or [PhotoFolder(folder, files, self._options.root)]
+
+    def _is_never_an_input(self, folder: Path) -> bool:
+        return _is_dataset(folder) or folder.resolve() == self._output
+
+    def _is_made_from_it(self, folder: Path) -> bool:
+        """What pairsift wrote inside a folder of photos or lists is not part of that folder."""
+        return self._is_never_an_input(folder) or any((folder / mark).exists() for mark in _MARKS_OF_OUTPUTS)
 
     def files(self, paths: Sequence[Path], base: Path, prefix: str) -> list[Source]:
         sources = []

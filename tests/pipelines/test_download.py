@@ -206,3 +206,38 @@ def test_shards_are_revised_in_every_format(web, tmp_path, download, url, output
     }
     assert outcomes(download(tmp_path / "out", output="copied")) == ["kept"] * 2 + ["not_downloaded"] * 10
     assert len(list((tmp_path / "out").glob("00000/*.jpg"))) == (2 if output_format == "files" else 0)
+
+
+@pytest.mark.parametrize("output_format", ["files", "webdataset"])
+@pytest.mark.parametrize("pattern", ["", "*", "**/*.jpg"])
+def test_a_download_inside_its_input_is_not_read_again(tmp_path, pattern, output_format):
+    (photos := tmp_path / "photos").mkdir()
+    for number in range(5):
+        (photos / f"{number}.jpg").write_bytes(small_jpeg(number))
+    for _ in range(2):
+        assert pairsift.download(photos / pattern, photos / "small", output_format=output_format).rows == 5
+    assert pairsift.download(photos, tmp_path / "other").rows == 5
+    with pytest.raises(PairsiftError, match="both the input and the output"):
+        pairsift.download(photos / "small", photos / "small", output_format=output_format)
+    for photo_file in photos.glob("*.jpg"):
+        photo_file.unlink()
+    assert pairsift.download(photos, tmp_path / "from the download").kept == 5
+
+
+def test_a_retry_fetches_again_an_image_that_was_deleted(web, download, tmp_path):
+    listed = [(web.serve(f"/{n}", small_jpeg(n) if n else reply(status=500)), "a cat") for n in range(3)]
+    download(listed, output_format="files", retries=0)
+    (tmp_path / "out/00000/000000001.jpg").unlink()
+    web.serve("/0", small_jpeg())
+    web.seen.clear()
+    assert outcomes(download(listed, output_format="files", retry_failed=True)) == ["kept"] * 3
+    assert sorted(web.image_requests()) == ["/0", "/1"] and len(list(tmp_path.glob("out/00000/*.jpg"))) == 3
+
+
+def test_a_cut_tar_keeps_its_whole_images_though_their_links_are_dead(web, download, tmp_path):
+    listed = [(web.serve(f"/{n}", small_jpeg(n)), "a cat") for n in range(6)]
+    download(listed)
+    tar = tmp_path / "out/00000.tar"
+    tar.write_bytes(tar.read_bytes()[:-9000])
+    web.routes.clear()
+    assert sorted(outcomes(download(listed))) == ["kept"] * 5 + ["not_found"]
