@@ -4,6 +4,7 @@ import json
 import tarfile
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -44,10 +45,11 @@ def is_download_record(names: list[str]) -> bool:
     return {"key", "status", "url"} <= set(names)
 
 
-def tar_samples(path: Path) -> dict[str, dict[str, tarfile.TarInfo]]:
+def tar_samples(path: Path, may_be_cut: bool = False) -> dict[str, dict[str, tarfile.TarInfo]]:
     """A tar's files by WebDataset key and then by extension, without reading them."""
     samples: dict[str, dict[str, tarfile.TarInfo]] = {}
-    with path.open("rb") as file, tarfile.open(None, "r:", file) as archive:
+    forgiven = [tarfile.ReadError] if may_be_cut else []
+    with suppress(*forgiven), path.open("rb") as file, tarfile.open(None, "r:", file) as archive:
         for member in archive:
             folder, slash, name = member.name.removeprefix("./").rpartition("/")
             stem, _, extension = name.partition(".")

@@ -4,7 +4,7 @@ import json
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,20 +59,23 @@ class DownloadLayout:
         return [root / f"{shard_name(shard)}.parquet"]
 
     def results(self, root: Path, shard: int, damaged: Collection[str]) -> Iterator[tuple[str, Result, bytes | None]]:
-        if damaged:
-            return
         base, extension = root / shard_name(shard), self.image_extension
-        samples = tar_samples(base.with_suffix(".tar")) if self.output_format == "webdataset" else {}
+        table, tar = base.with_suffix(".parquet"), base.with_suffix(".tar")
+        if table.name in damaged:
+            return
+        samples = tar_samples(tar, may_be_cut=True) if self.output_format == "webdataset" and tar.exists() else {}
         columns = ["key", *DOWNLOAD_RESULTS.names, *([extension] if self.output_format == "parquet" else [])]
-        for table in read_parquet(base.with_suffix(".parquet"), columns, rows=100):
-            for result in table.to_pylist():
+        for rows in read_parquet(table, columns, rows=100):
+            for result in rows.to_pylist():
                 key, image = result.pop("key"), result.pop(extension, None)
-                if key in samples:
-                    member = samples[key][extension]
-                    image = read_range(base.with_suffix(".tar"), member.offset_data, member.size)
+                if member := samples.get(key, {}).get(extension):
+                    image = read_range(tar, member.offset_data, member.size)
+                    image = image if len(image) == member.size else None
                 elif self.output_format == "files" and not result["reason"]:
-                    image = (base / f"{key}.{extension}").read_bytes()
-                yield key, result, image
+                    with suppress(FileNotFoundError):
+                        image = (base / f"{key}.{extension}").read_bytes()
+                if image or result["reason"]:
+                    yield key, result, image
 
 
 class DownloadShardWriter:
