@@ -34,7 +34,7 @@ class Checkpoint:
 
 
 def find_checkpoint(name: str, pinned: ModelRecord | None = None) -> Checkpoint:
-    """Locate a model, downloading it if need be. `pinned` holds a hub model at a dataset's revision."""
+    """Locate a model, downloading it if need be. A dataset's `pinned` model keeps its revision and its settings."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     name = name.removeprefix("open_clip:")
     if name in _DEFAULT_MODEL_ALIASES:
@@ -49,7 +49,7 @@ def find_checkpoint(name: str, pinned: ModelRecord | None = None) -> Checkpoint:
         folder = Path(name.removeprefix("local-dir:")).expanduser()
         if name.startswith("local-dir:") or folder.is_dir():
             return _from_folder(f"local-dir:{folder.resolve().name}", folder.resolve())
-        return _from_architecture(name)
+        return _from_architecture(name, pinned)
     except Exception as error:  # the hub's client and open_clip raise many unrelated types
         raise PairsiftError(
             f"The model {name} is not available ({first_line(error)}). Check the name and the network, "
@@ -84,26 +84,52 @@ def _from_folder(name: str, folder: Path, revision: str | None = None) -> Checkp
     return Checkpoint(record, candidates[0], f"local-dir:{folder}")
 
 
-def _from_architecture(name: str) -> Checkpoint:
+def _from_architecture(name: str, pinned: ModelRecord | None) -> Checkpoint:
     import open_clip
 
     architecture, _, source = name.partition("/")
     config = open_clip.get_model_config(architecture)
     if config is None or not source:
         raise ValueError("it is not hf-hub:ORG/NAME, ARCH/TAG, ARCH/FILE or a folder")
-    published = open_clip.get_pretrained_cfg(architecture, source)
-    if published:
-        weights = Path(open_clip.download_pretrained(published))
-        # The weights decide the activation. open_clip itself only warns of a mismatch.
-        config["quick_gelu"] = published.get("quick_gelu", False)
+    tag, _, revision = source.partition("@")
+    if published := open_clip.get_pretrained_cfg(architecture, tag):
+        name = f"{architecture}/{tag}"
+        weights = _published_weights(
+            published, revision or (pinned.revision if pinned and pinned.name == name else None)
+        )
+        # Weights that were trained with QuickGELU need it. open_clip itself only warns of a mismatch.
+        config["quick_gelu"] = published.get("quick_gelu", config.get("quick_gelu", False))
+        revision = next((up.name for up in weights.parents if up.parent.name == "snapshots"), "")
     else:
-        weights = Path(source).expanduser().absolute()
-        name, source = f"{architecture}/{weights.name}", str(weights)
+        weights, revision = Path(source).expanduser().absolute(), ""
+        name, published = f"{architecture}/{weights.name}", _usual_preprocessing(architecture)
         if weights.with_name(CONFIG_FILE).exists():
             beside = json.loads(weights.with_name(CONFIG_FILE).read_bytes())
             config["quick_gelu"] = beside["model_cfg"].get("quick_gelu", False)
-            published = beside.get("preprocess_cfg", {})
-    return Checkpoint(_record(name, None, weights, config, published), weights, architecture, source)
+            published = beside.get("preprocess_cfg", published)
+    record = _record(name, revision or None, weights, config, published)
+    # A name leaves the settings to open_clip's tables, and a dataset's vectors hold only under those that made them.
+    if pinned and (pinned.name, pinned.weights_sha256) == (record.name, record.weights_sha256):
+        record = pinned
+    return Checkpoint(record, weights, architecture, str(weights))
+
+
+def _published_weights(published: dict[str, Any], revision: str | None) -> Path:
+    from open_clip import pretrained
+
+    if not published.get("hf_hub"):
+        return Path(pretrained.download_pretrained(published))
+    repository, file = published["hf_hub"].rsplit("/", 1)
+    return Path(pretrained.download_pretrained_from_hf(repository, file or None, revision))
+
+
+def _usual_preprocessing(architecture: str) -> dict[str, Any]:
+    """The steps on which all of an architecture's published weights agree."""
+    import open_clip
+
+    tags = open_clip.list_pretrained_tags_by_model(architecture)
+    first, *others = [open_clip.get_pretrained_cfg(architecture, tag) for tag in tags] or [{}]
+    return {step: value for step, value in first.items() if all(other.get(step) == value for other in others)}
 
 
 def _sha256(weights: Path) -> str:

@@ -144,3 +144,26 @@ def test_openai_weights_get_quick_gelu_under_any_name(clip, reference):
 def test_an_unavailable_model_is_one_line(name):
     with pytest.raises(PairsiftError, match=r"^The model .* is not available .*--model[^\n]*$"):
         find_checkpoint(name)
+
+
+def test_a_tag_is_pinned_to_a_revision_and_keeps_its_architectures_activation(clip, monkeypatch):
+    def download(repository, file, revision):
+        asked.append(revision)
+        return str(clip.weights)
+
+    asked = []
+    monkeypatch.setattr("open_clip.pretrained.download_pretrained_from_hf", download)
+    record = find_checkpoint(name := "roberta-ViT-B-32/laion2b_s12b_b32k").record
+    assert record.config["quick_gelu"] and record.revision == clip.record.revision
+    assert not find_checkpoint("ViT-B-32/laion2b_s34b_b79k@abc").record.config["quick_gelu"]
+    stored = record.model_copy(update={"config": record.config | {"quick_gelu": False}})
+    assert find_checkpoint(name, stored).record == stored, "a dataset is searched as it was embedded"
+    assert asked == [None, "abc", record.revision]
+
+
+def test_a_bare_file_gets_its_architectures_preprocessing(tmp_path):
+    (tmp_path / "weights.pt").write_bytes(b"not loaded here")
+    siglip, clip = (find_checkpoint(f"{name}/{tmp_path}/weights.pt") for name in ("ViT-B-16-SigLIP", "ViT-L-14"))
+    assert siglip.record.preprocessing["mean"] == siglip.record.preprocessing["std"] == [0.5] * 3
+    assert siglip.record.preprocessing["resize_mode"] == "squash"
+    assert clip.record.preprocessing["mean"][0] == pytest.approx(0.4815, abs=1e-4)
