@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from pairsift.curation.files import PathLike
+from pairsift.curation.scratch import remove_abandoned_scratch
 from pairsift.progress_bar import ProgressBar
 from pairsift.schemas.errors import PairsiftError, first_line, is_storage_error
 
@@ -24,6 +25,7 @@ def explained() -> Iterator[None]:
 def running(stage: str = "Starting") -> Iterator[ProgressBar]:
     with explained(), ProgressBar() as progress:
         progress.stage(stage)
+        remove_abandoned_scratch()
         yield progress
 
 

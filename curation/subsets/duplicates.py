@@ -1,8 +1,6 @@
 """Images that are copies or near-copies of each other, across all shards."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import duckdb
 import faiss
@@ -11,6 +9,7 @@ import pyarrow as pa
 
 from pairsift.curation.index.exact import Floats, scan, widened
 from pairsift.curation.index.items import Halves, Positions, first_places, rows_by_shard
+from pairsift.curation.scratch import scratch_folder
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.subsets.likeness import Likeness
 
@@ -35,8 +34,8 @@ def find_copies(connection: duckdb.DuckDBPyConnection, dataset: Dataset, pool: s
     places, ranks = np.asarray(distinct["place"]), np.asarray(distinct["rank"])
     if cosine == 1 or not len(places):
         return
-    with TemporaryDirectory(prefix="pairsift-") as scratch:
-        with (path := Path(scratch, "vectors")).open("wb") as file:
+    with scratch_folder() as scratch:
+        with (path := scratch / "vectors").open("wb") as file:
             file.writelines(vectors.tobytes() for vectors in _image_vectors(dataset, places))
         likeness, mapped = Likeness.of(cosine, dataset), np.memmap(path, np.float16, "r").reshape(len(places), -1)
         twins, cosines = better_twins(mapped, ranks, likeness.possible)
