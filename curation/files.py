@@ -1,18 +1,28 @@
 """Paths on this machine or in an object store, and the few operations that differ between the two."""
 
-import io
+import errno
 import os
+import re
 import shutil
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, Any, cast
 
+from filelock import FileLock
+
+from pairsift.curation.scratch import scratch_folder
 from pairsift.schemas.errors import PairsiftError, first_line
 
 PathLike = str | os.PathLike[str]
+# A range of bytes. A stop of None is the end of the file.
+Span = tuple[int, int | None]
+
+_DRAFT = re.compile(r"\..*[0-9a-f]{32}\.draft")
+_SPANS_AT_A_TIME = 256
+_CONDITIONAL_WRITE_TRIES = 6
 
 
 def location(given: PathLike) -> Path:
@@ -43,9 +53,29 @@ def store_of(path: Path) -> tuple[Any, str]:
     return remote.fs, remote.path
 
 
+def open_sparingly(path: Path) -> IO[bytes]:
+    """For a reader that may want only parts of the file."""
+    if not is_remote(path):
+        return path.open("rb")
+    from pairsift.curation.read_ahead import open_remote
+
+    return open_remote(*store_of(path))
+
+
+@contextmanager
+def local_copy(path: Path) -> Iterator[Path]:
+    """For a reader that wants all of a file, but more than once or out of order."""
+    if not is_remote(path):
+        yield path
+        return
+    with scratch_folder() as scratch:
+        copy_file(path, scratch / path.name)
+        yield scratch / path.name
+
+
 def readable(path: Path) -> Path | IO[bytes]:
     """What to hand to pyarrow, which reads local files faster by name."""
-    return path.open("rb") if is_remote(path) else path
+    return open_sparingly(path) if is_remote(path) else path
 
 
 def read_range(path: Path, offset: int, length: int) -> bytes:
@@ -53,8 +83,30 @@ def read_range(path: Path, offset: int, length: int) -> bytes:
         store, name = store_of(path)
         return bytes(store.cat_file(name, start=offset, end=offset + length)) if length else b""
     with path.open("rb") as file:
-        file.seek(offset, io.SEEK_SET)
+        file.seek(offset)
         return file.read(length)
+
+
+def read_spans(path: Path, spans: Sequence[Span]) -> Iterator[bytes]:
+    """Just those bytes. A store is sent many requests at once, and one for spans that follow each other."""
+    if not is_remote(path):
+        with path.open("rb") as file:
+            for start, stop in spans:
+                file.seek(start)
+                yield file.read(-1 if stop is None else stop - start)
+        return
+    store, name = store_of(path)
+    for first in range(0, len(spans), _SPANS_AT_A_TIME):
+        runs: list[list[Span]] = []
+        for span in spans[first : first + _SPANS_AT_A_TIME]:
+            if not runs or runs[-1][-1][1] != span[0]:
+                runs.append([])
+            runs[-1].append(span)
+        starts, stops = [run[0][0] for run in runs], [run[-1][1] for run in runs]
+        for run, base, data in zip(runs, starts, store.cat_ranges([name] * len(runs), starts, stops), strict=True):
+            if isinstance(data, BaseException):
+                raise data
+            yield from (data[start - base : None if stop is None else stop - base] for start, stop in run)
 
 
 def file_sizes(folder: Path) -> dict[str, int]:
@@ -108,16 +160,23 @@ def move_file(source: Path, target: Path) -> None:
         store.cp_file(name, store_of(target)[1])
     else:
         target.parent.mkdir(exist_ok=True)
-        source.replace(target)
+        try:
+            source.replace(target)
+        except OSError as error:
+            if error.errno != errno.EXDEV:  # the target's folder may be a link to another disk
+                raise
+            with drafting(target) as draft:
+                shutil.copyfile(source, draft)
+            source.unlink()
 
 
 @contextmanager
 def drafting(path: Path) -> Iterator[Path]:
     """A local file to write, which then appears at `path` whole or not at all."""
     if is_remote(path):
-        with TemporaryDirectory(prefix="pairsift-") as scratch:
-            yield Path(scratch, path.name)
-            copy_file(Path(scratch, path.name), path)
+        with scratch_folder() as scratch:
+            yield scratch / path.name
+            copy_file(scratch / path.name, path)
         return
     make_folder(path.parent)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.draft")
@@ -129,6 +188,11 @@ def drafting(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def drafts_in(folder: Path) -> list[Path]:
+    """Unless another run is writing there, these were left by one that was killed."""
+    return [] if is_remote(folder) else [path for path in folder.glob(".*.draft") if _DRAFT.fullmatch(path.name)]
+
+
 def write_whole(path: Path, content: str) -> None:
     with drafting(path) as draft:
         draft.write_bytes(content.encode())
@@ -136,16 +200,37 @@ def write_whole(path: Path, content: str) -> None:
 
 def create_once(path: Path, content: str) -> bool:
     """Write a whole file unless it exists. Of several writers, exactly one succeeds."""
-    with suppress(FileExistsError):
-        if is_remote(path):
-            store, name = store_of(path)
-            store.pipe_file(name, content.encode(), mode="create")
-            return True
-        draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-        write_whole(draft, content)
-        try:
-            os.link(draft, path)
-            return True
-        finally:
-            draft.unlink()
-    return False
+    if is_remote(path):
+        return _create_in_store(path, content)
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    write_whole(draft, content)
+    try:
+        os.link(draft, path)
+    except FileExistsError:
+        return False
+    except OSError:  # exFAT and many network shares have no hard links
+        with FileLock(path.parent / ".lock"):
+            if path.exists():
+                return False
+            draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    return True
+
+
+def _create_in_store(path: Path, content: str, tries: int = _CONDITIONAL_WRITE_TRIES) -> bool:
+    store, name = store_of(path)
+    try:
+        store.pipe_file(name, content.encode(), mode="create")
+    except FileExistsError:
+        return False
+    except PermissionError:
+        raise
+    except OSError:  # such as HTTP 409, while another write to that name is under way and may yet fail
+        if path.exists():
+            return False
+        if tries == 1:
+            raise
+        time.sleep(0.1 * 2 ** (_CONDITIONAL_WRITE_TRIES - tries))
+        return _create_in_store(path, content, tries - 1)
+    return True

@@ -1,15 +1,15 @@
 """DuckDB connections with the settings that every query of ours wants."""
 
 import glob
-import uuid
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from tempfile import gettempdir
 
 import duckdb
 
 from pairsift.curation.files import is_remote, store_of
+from pairsift.curation.scratch import scratch_path
 
 MEMORY_LIMIT = "350MB"
 
@@ -17,7 +17,7 @@ MEMORY_LIMIT = "350MB"
 def connect(spill_folder: Path | None = None, memory: str = MEMORY_LIMIT) -> duckdb.DuckDBPyConnection:
     """For queries over a whole input, which spill to disk and do not grow in memory."""
     if spill_folder is None or is_remote(spill_folder):
-        spill_folder = Path(gettempdir(), f"pairsift-{uuid.uuid4().hex}")  # DuckDB makes and removes it
+        spill_folder = scratch_path()  # DuckDB makes and removes it
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
@@ -47,8 +47,14 @@ def literal_paths(connection: duckdb.DuckDBPyConnection, paths: Iterable[Path]) 
     """DuckDB reads every path as a glob, and a folder may be called `run[2]`."""
     paths = list(paths)
     if paths and is_remote(paths[0]) and not connection.filesystem_is_registered(str(paths[0]).partition(":")[0]):
-        connection.register_filesystem(store_of(paths[0])[0])
-    return [glob.escape(str(path)) for path in paths]
+        from pairsift.curation.read_ahead import open_remote
+
+        store = store_of(paths[0])[0]
+        sparing = type(store)(skip_instance_cache=True, **store.storage_options)
+        sparing.open = partial(open_remote, store)
+        connection.register_filesystem(sparing)
+    # Its globs take a backslash for a slash. One that then matches nothing is opened as it is written.
+    return [name if "\\" in name else glob.escape(name) for name in map(str, paths)]
 
 
 def quoted_text(text: str) -> str:

@@ -3,6 +3,7 @@
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -12,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from pairsift.curation.files import is_remote, readable
+from pairsift.curation.files import is_remote, open_sparingly, readable
 from pairsift.curation.sources.columns import CAPTION_NAMES, URL_NAMES, Columns, find_column
 from pairsift.curation.sources.discovery import expand, reading
 from pairsift.curation.sources.lists import read_parquet
@@ -29,8 +31,24 @@ class ArrayFile:
     member: str | None = None
 
     def load(self) -> NDArray[Any]:
-        try:
+        with self._reading():
             return _loaded(self, self.path.stat().st_mtime)
+
+    def shape_and_type(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        """From a store, only the header is fetched."""
+        if not is_remote(self.path):
+            array = self.load()
+            return array.shape, array.dtype
+        with self._reading(), open_sparingly(self.path) as opened:
+            file = zipfile.ZipFile(opened).open(f"{self.member}.npy") if self.member else opened
+            read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+            shape, _, dtype = read_header(file)
+            return shape, dtype
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
         except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise PairsiftError(
                 f"Cannot read {self.path}: {first_line(error)}. Check that the file is whole."
@@ -42,7 +60,7 @@ def _loaded(file: ArrayFile, _modified: float) -> NDArray[Any]:
     """An `.npz` member cannot be mapped, so the one in use is kept for the shards that follow."""
     if file.member is None:
         return np.asarray(np.load(file.path.open("rb")) if is_remote(file.path) else np.load(file.path, mmap_mode="r"))
-    with file.path.open("rb") as opened, np.load(opened) as archive:
+    with open_sparingly(file.path) as opened, np.load(opened) as archive:
         return np.asarray(archive[file.member])
 
 
@@ -60,10 +78,10 @@ class EmbeddingSource(Source):
         if self._columns.url is None:
             raise PairsiftError(f"{path} has no url or image_path column. Add one.")
         for file in filter(None, (images, texts)):
-            array = file.load()
-            if array.shape != (rows, dimensions) or array.dtype.kind != "f":
+            shape, dtype = file.shape_and_type()
+            if shape != (rows, dimensions) or dtype.kind != "f":
                 raise PairsiftError(
-                    f"{file.path} holds {array.dtype} of shape {array.shape}, but {path.name} and the model call for "
+                    f"{file.path} holds {dtype} of shape {shape}, but {path.name} and the model call for "
                     f"{rows} vectors of {dimensions} numbers. Check --model, and that the files belong together."
                 )
 
@@ -112,7 +130,7 @@ def _clip_retrieval(folder: Path, dimensions: int) -> Iterator[EmbeddingSource]:
 
 def _datacomp(path: Path, dimensions: int) -> EmbeddingSource:
     model = {512: "b32", 768: "l14"}.get(dimensions)
-    with path.open("rb") as file:
+    with open_sparingly(path) as file:
         members = zipfile.ZipFile(file).namelist() if zipfile.is_zipfile(file) else []
     if f"{model}_img.npy" not in members:
         raise PairsiftError(f"{path} has no DataComp embeddings of {dimensions} numbers. Check --model.")

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from pairsift.curation.files import is_remote
+from pairsift.curation.files import is_remote, open_sparingly
 from pairsift.curation.processes import ProcessPool
 from pairsift.schemas.errors import is_shortage
 from pairsift.schemas.reasons import Reason, Rejected
@@ -80,7 +80,7 @@ def _mark_of(root: Path, relative: str | None) -> str | None:
 
 def sampled_digest(path: Path, block: int) -> str:
     """A hash of a file's size, start, middle and end, for files too many or too large to read twice."""
-    with path.open("rb") as file:
+    with open_sparingly(path) as file:
         size = file.seek(0, os.SEEK_END)
         digest = hashlib.sha256(str(size).encode())
         for start in (0, size // 2, max(0, size - block)):

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic_core import from_json
 
-from pairsift.curation.files import readable
+from pairsift.curation.files import local_copy, open_sparingly, readable
 from pairsift.curation.sources.columns import PROBLEM, URL_NAMES, Columns, find_column, records_table
 from pairsift.curation.sources.folders import MAX_CAPTION_BYTES
 from pairsift.curation.sources.lists import BATCH_ROWS, read_parquet
@@ -151,7 +151,7 @@ class WebDatasetTar(PackedSource):
 
     def __init__(self, path: Path, name: str, options: InputOptions) -> None:
         super().__init__(path, name, options)
-        with path.open("rb") as file, tarfile.open(None, "r:", file) as archive:
+        with open_sparingly(path) as file, tarfile.open(None, "r:", file) as archive:
             first = [member for _, member in zip(range(100), archive, strict=False)]
             records = [self._metadata(archive, {member.name.rpartition(".")[2].lower(): member}) for member in first]
         if not first:
@@ -159,8 +159,8 @@ class WebDatasetTar(PackedSource):
         self.has_captions = self._columns([key for record in records for key in record]).caption is not None
 
     def _parts(self) -> Iterator[tuple[pa.Table, pa.Table]]:
-        samples = list(tar_samples(self.path).items())
-        with self.path.open("rb") as file, tarfile.open(None, "r:", file) as archive:
+        with local_copy(self.path) as tar, tar.open("rb") as file, tarfile.open(None, "r:", file) as archive:
+            samples = list(tar_samples(tar).items())
             for start in range(0, len(samples), BATCH_ROWS):
                 batch = samples[start : start + BATCH_ROWS]
                 records = [{"key": key} | self._metadata(archive, members) for key, members in batch]

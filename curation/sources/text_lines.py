@@ -2,15 +2,16 @@
 
 import codecs
 import gzip
-import io
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairsift.curation.files import open_sparingly
 from pairsift.schemas.errors import PairsiftError
 
 BLOCK_BYTES = 4_000_000
@@ -22,8 +23,8 @@ def format_suffix(path: Path) -> str:
 
 
 @contextmanager
-def open_binary(path: Path) -> Iterator[gzip.GzipFile | io.BufferedReader]:
-    with path.open("rb") as file:
+def open_binary(path: Path) -> Iterator[gzip.GzipFile | IO[bytes]]:
+    with open_sparingly(path) as file:
         yield gzip.GzipFile(fileobj=file) if path.suffix.lower() == ".gz" else file
 
 

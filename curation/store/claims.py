@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pairsift.curation.files import is_occupied, write_whole
+from pairsift.curation.files import drafts_in, is_occupied, write_whole
 from pairsift.curation.store.locking import lock
 from pairsift.schemas.errors import PairsiftError
 
@@ -22,5 +22,7 @@ def claimed(folder: Path, **purpose: object) -> Iterator[None]:
     require_free()
     with lock(folder, folder):
         require_free()
+        for draft in [found for each in [folder, *folder.glob("*/")] for found in drafts_in(each)]:
+            draft.unlink(missing_ok=True)
         write_whole(claim, wanted)
         yield

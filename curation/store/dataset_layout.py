@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import readable
+from pairsift.curation.files import local_copy, readable
 from pairsift.curation.store.folder import shard_name
 from pairsift.curation.store.layout import Result
 from pairsift.curation.store.samples import SampleTar
@@ -71,7 +71,7 @@ class DatasetLayout:
         if names.pairs not in damaged:
             pairs = pq.ParquetFile(readable(root / names.pairs)).read(["key", *PAIR_RESULTS.names])
             with suppress(FileNotFoundError), ExitStack() as stack:
-                tar = stack.enter_context((root / names.images).open("rb"))
+                tar = stack.enter_context(stack.enter_context(local_copy(root / names.images)).open("rb"))
                 for position, result in enumerate(pairs.drop_columns(list(EMBEDDINGS)).to_pylist()):
                     for name in EMBEDDINGS:
                         vector = pairs[name][position].values

@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import read_range
+from pairsift.curation.files import local_copy, read_range
 from pairsift.curation.sources.columns import as_text, source_name
 from pairsift.curation.sources.lists import read_parquet
 from pairsift.curation.sources.packed import tar_samples
@@ -63,19 +63,22 @@ class DownloadLayout:
         table, tar = base.with_suffix(".parquet"), base.with_suffix(".tar")
         if table.name in damaged:
             return
-        samples = tar_samples(tar, may_be_cut=True) if self.output_format == "webdataset" and tar.exists() else {}
-        columns = ["key", *DOWNLOAD_RESULTS.names, *([extension] if self.output_format == "parquet" else [])]
-        for rows in read_parquet(table, columns, rows=100):
-            for result in rows.to_pylist():
-                key, image = result.pop("key"), result.pop(extension, None)
-                if member := samples.get(key, {}).get(extension):
-                    image = read_range(tar, member.offset_data, member.size)
-                    image = image if len(image) == member.size else None
-                elif self.output_format == "files" and not result["reason"]:
-                    with suppress(FileNotFoundError):
-                        image = (base / f"{key}.{extension}").read_bytes()
-                if image or result["reason"]:
-                    yield key, result, image
+        with ExitStack() as stack:
+            samples = {}
+            if self.output_format == "webdataset" and tar.exists():
+                samples = tar_samples(tar := stack.enter_context(local_copy(tar)), may_be_cut=True)
+            columns = ["key", *DOWNLOAD_RESULTS.names, *([extension] if self.output_format == "parquet" else [])]
+            for rows in read_parquet(table, columns, rows=100):
+                for result in rows.to_pylist():
+                    key, image = result.pop("key"), result.pop(extension, None)
+                    if member := samples.get(key, {}).get(extension):
+                        image = read_range(tar, member.offset_data, member.size)
+                        image = image if len(image) == member.size else None
+                    elif self.output_format == "files" and not result["reason"]:
+                        with suppress(FileNotFoundError):
+                            image = (base / f"{key}.{extension}").read_bytes()
+                    if image or result["reason"]:
+                        yield key, result, image
 
 
 class DownloadShardWriter:
