@@ -4,10 +4,10 @@ import hashlib
 import io
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -28,6 +28,7 @@ from pairsift.schemas.index import MODALITIES, Modality
 
 # A str is a text. A path, bytes or a Pillow image is an image.
 Query = str | os.PathLike[str] | bytes | Image.Image
+Result = TypeVar("Result")
 MAX_HITS = 10_000
 _QUERIES_AT_A_TIME = 1024
 
@@ -62,7 +63,7 @@ class Gallery:
                 batch = [queries[place] for place in places[start : start + _QUERIES_AT_A_TIME]]
                 vectors = self.embed(batch)
                 items = list(map(_item, batch, vectors)) if self._options.rerank else None
-                found = self.ranker.search(vectors, items, kind, among, k, where=where, exact=exact)
+                found = self._search(vectors, items, kind, among, k, where=where, exact=exact)
                 hits.update(zip(places[start:], found, strict=False))
         return [hits[place] for place in range(len(queries))]
 
@@ -81,7 +82,7 @@ class Gallery:
         lengths = np.linalg.norm(queries, axis=1, keepdims=True)
         if queries.shape[1:] != (ranker.dataset.dimensions,) or not (np.isfinite(lengths) & (lengths > 0)).all():
             raise PairsiftError(f"A query must be {ranker.dataset.dimensions} finite numbers, not all zero.")
-        return ranker.search(queries / lengths, None, kind, among, k, where=where, exact=exact)
+        return self._search(queries / lengths, None, kind, among, k, where=where, exact=exact)
 
     def embed(self, queries: Sequence[Query]) -> Vectors:
         """Queries that are all texts, or all images."""
@@ -116,9 +117,26 @@ class Gallery:
     def pairs(self) -> PairLookup:
         return self.ranker.pairs
 
-    def _follow(self) -> None:
+    def look_up(self, read: Callable[[PairLookup], Result]) -> Result:
+        """Apply `read` to `pairs`, again if need be, so that it sees one state of a dataset that is being revised."""
+        return self._in_one_state(lambda ranker: read(ranker.pairs))
+
+    def _search(self, *query: Any, **how: Any) -> list[list[Hit]]:
+        return self._in_one_state(lambda ranker: ranker.search(*query, **how))
+
+    def _in_one_state(self, read: Callable[[Ranker], Result]) -> Result:
+        while True:
+            ranker = self.ranker
+            try:
+                return read(ranker)
+            except (PairsiftError, OSError):
+                if not ranker.dataset.has_changed(look_now=True):
+                    raise
+                self._follow(look_now=True)
+
+    def _follow(self, look_now: bool = False) -> None:
         with self._opening:
-            if (before := self._ranker.dataset).has_changed():
+            if (before := self._ranker.dataset).has_changed(look_now):
                 self._ranker = Ranker(Dataset(before.root), self._options)
                 if not before.model.same_as(self._ranker.dataset.model):  # the folder was made anew
                     vars(self).pop("encoder", None)

@@ -100,7 +100,7 @@ def _derive(
         Takedowns.of(folder).plus(Takedowns.of(parent.folder).entries).save(folder)
         states, before = survey(folder)
         tasks = [
-            DeriveTask(parent.folder, shard, read, folder, generation, wanted.threshold, parent.image_extension)
+            DeriveTask(parent.stored(shard), read, folder, generation, wanted.threshold, parent.image_extension)
             for shard, read in parent.generations.items()
             if (generation := generation_to_write(states, shard)) is not None
         ]

@@ -37,6 +37,7 @@ def export(dataset: Dataset, output: Path, options: ExportOptions, progress: Pro
     with claimed(output, dataset=dataset.digest, **options.model_dump(exclude={*RunOptions.model_fields, "positives"})):
         count, pattern = write[options.format](dataset, output, options)
         remove_tree(output / ".staging")
+    dataset.require_unchanged()
     return Exported(
         output=str(output), format=options.format, pairs=dataset.pairs, files=count, pattern=f"{output}/{pattern}"
     )
@@ -64,7 +65,7 @@ def _has_captions(dataset: Dataset) -> bool:
 def _embeddings(dataset: Dataset, output: Path, options: ExportOptions) -> tuple[int, str]:
     digits, texts = len(str(len(dataset.shards) - 1)), _has_captions(dataset)
     tasks = [
-        exporting.EmbeddingsTask(dataset.root, shard, output, f"{number:0{digits}d}", texts)
+        exporting.EmbeddingsTask(dataset.stored(shard), output, f"{number:0{digits}d}", texts)
         for number, shard in enumerate(dataset.shards)
     ]
     run_shard_work(exporting.write_embeddings, tasks, options)

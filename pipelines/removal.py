@@ -9,8 +9,9 @@ from pathlib import Path
 
 from pairsift.curation.store.dataset import Dataset, read_dataset_manifest
 from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.curation.store.takedowns import Takedowns
-from pairsift.curation.subsets.removing import SweepTask, due_rows, same_image_entries, sweep_shard
+from pairsift.curation.upkeep.removing import SweepTask, due_rows, same_image_entries, sweep_shard
 from pairsift.pipelines.each import run_shard_work
 from pairsift.pipelines.progress import Progress
 from pairsift.schemas.dataset_options import Removal, RemoveOptions
@@ -63,7 +64,7 @@ def sweep(
 def _tasks(folder: OutputFolder, among: list[SweepTask] | None = None) -> list[SweepTask]:
     generations = {commit.shard: commit.generation for commit in folder.latest_commits()}
     shards = range(read_dataset_manifest(folder.root)[0].shards) if among is None else [task.shard for task in among]
-    return [SweepTask(folder, shard, generations.get(shard)) for shard in shards]
+    return [SweepTask(StoredShard(folder, shard), generations.get(shard)) for shard in shards]
 
 
 def _match(tasks: list[SweepTask], takedowns: Takedowns) -> tuple[Removal, list[SweepTask], set[str]]:

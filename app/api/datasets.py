@@ -69,7 +69,7 @@ def export(dataset: PathLike, output: PathLike, **options: Any) -> own.Exported:
 
 def check(dataset: PathLike) -> own.Findings:
     """Check every checksum, the row accounting, and that shards, images and index agree."""
-    from pairsift.curation.store import checking
+    from pairsift.curation.upkeep import checking
 
     with running("Checking") as progress:
         return checking.check(location(dataset), progress.advance)

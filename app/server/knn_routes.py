@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
+from pairsift.curation.index.lookup import PairLookup
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import Modality
 from pairsift.server.service import SearchService, from_base64
@@ -52,16 +53,16 @@ def knn_routes(service: SearchService) -> APIRouter:
 
     @routes.post("/metadata")
     async def metadata(request: Request) -> Response:
-        def look_up(numbers: list[int]) -> list[dict[str, Any]]:
-            pairs, found = gallery.pairs, {}
+        numbers = MetadataRequest.model_validate_json(await request.body()).ids
+
+        def look_up(pairs: PairLookup) -> list[dict[str, Any]]:
+            found = {}
             for number in sorted(set(numbers)):  # a shard at a time
                 with suppress(KeyError):
                     found[number] = _metadata(pairs.row(pairs.key_of(number)))
             return [{"id": number, "metadata": found[number]} for number in numbers if number in found]
 
-        return JSONResponse(
-            await asyncio.to_thread(look_up, MetadataRequest.model_validate_json(await request.body()).ids)
-        )
+        return JSONResponse(await asyncio.to_thread(gallery.look_up, look_up))
 
     return routes
 

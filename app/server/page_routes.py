@@ -19,7 +19,7 @@ def page_routes(service: SearchService) -> APIRouter:
 
     @routes.get("/info")
     def info() -> dict[str, Any]:
-        first, dataset = gallery.pairs.first_images(48), gallery.dataset
+        first, dataset = gallery.look_up(lambda pairs: pairs.first_images(48)), gallery.dataset
         return {"name": dataset.root.name, "pairs": dataset.pairs, "model": dataset.model.name, "first": first}
 
     @routes.get("/search")
@@ -28,7 +28,7 @@ def page_routes(service: SearchService) -> APIRouter:
             raise PairsiftError("Give either text or like.")
         if text:
             return JSONResponse(await service.by_text(text, k, among))
-        vector = await asyncio.to_thread(lambda: gallery.pairs.image_vector(like))
+        vector = await asyncio.to_thread(gallery.look_up, lambda pairs: pairs.image_vector(like))
         return JSONResponse(await service.by_vector(vector, "images", k, among))
 
     @routes.post("/search")
@@ -38,7 +38,8 @@ def page_routes(service: SearchService) -> APIRouter:
     @routes.get("/images/{key}")
     def image(key: str) -> Response:
         return Response(
-            gallery.pairs.image(key), media_type=_MEDIA_TYPES.get(gallery.dataset.image_extension, "image/jpeg")
+            gallery.look_up(lambda pairs: pairs.image(key)),
+            media_type=_MEDIA_TYPES.get(gallery.dataset.image_extension, "image/jpeg"),
         )
 
     return routes

@@ -20,14 +20,16 @@ from pairsift.schemas.reasons import Rejected
 
 Output = TypeVar("Output")
 _MAX_PIXELS, _LARGE_PIXELS = FetchOptions.model_fields["max_pixels"].default, 16_000_000
+# A dataset may have been made with a higher --max-pixels, and no resizing.
+_MAX_STORED_PIXELS = 4 * _MAX_PIXELS
 # A server's threads decode what visitors upload.
 _one_large_image = threading.Lock()
 
 
-def prepared(data: bytes, prepare: Callable[[Pixels], Output], label: str = "A stored image") -> Output:
+def prepared(data: bytes, prepare: Callable[[Pixels], Output], label: str, is_copy: bool = False) -> Output:
     """For an image that is no row of a list, so that a fault in it is an error and not a reject."""
     try:
-        picture = Picture(data, _MAX_PIXELS)
+        picture = Picture(data, _MAX_STORED_PIXELS if is_copy else _MAX_PIXELS, is_copy)
         with _one_large_image if picture.pixel_count > _LARGE_PIXELS else nullcontext():
             return prepare(picture.pixels())
     except Rejected as problem:
@@ -35,7 +37,7 @@ def prepared(data: bytes, prepare: Callable[[Pixels], Output], label: str = "A s
 
 
 def loaded(load: Callable[[], bytes], prepare: Callable[[Pixels], Output]) -> Output:
-    return prepared(load(), prepare)
+    return prepared(load(), prepare, "A stored image", is_copy=True)
 
 
 def decoder_pool(cores: int) -> ProcessPool:

@@ -34,7 +34,7 @@ _UPRIGHT = {
 class Picture:
     """An image file whose header has passed the safety limits."""
 
-    def __init__(self, data: bytes, max_pixels: int) -> None:
+    def __init__(self, data: bytes, max_pixels: int, is_copy: bool = False) -> None:
         self.data, self.pixel_count = data, 0
         with self._blaming_the_file():
             image = self._open()
@@ -45,7 +45,8 @@ class Picture:
         self.pixel_count = self.shorter_side * self.longer_side
         if self.pixel_count > max_pixels:
             raise Rejected(Reason.TOO_MANY_PIXELS, f"{size} is over {max_pixels} pixels")
-        if self.longer_side > MAX_ASPECT * self.shorter_side:
+        # Shrinking rounds a side down by up to half a pixel, and a copy of an image that passed must pass too.
+        if self.longer_side > MAX_ASPECT * (self.shorter_side + is_copy):
             raise Rejected(Reason.EXTREME_ASPECT, f"{size} is thinner than {MAX_ASPECT} to 1")
         # Known once decoded: some formats keep their EXIF after the pixels.
         self.upright_size = (0, 0)

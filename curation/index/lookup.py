@@ -6,10 +6,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairsift.curation.files import read_range
 from pairsift.curation.index.items import HIT_COLUMNS, Halves
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.folder import key_digits, shard_name
+from pairsift.curation.store.stored_shard import IMAGE_COLUMNS, StoredImage
 
 
 class PairLookup:
@@ -30,12 +30,12 @@ class PairLookup:
 
     def image(self, key: str) -> bytes:
         shard, table, position = self._find(key)
-        offset, length = (table[name][position].as_py() for name in ("image_offset", "image_length"))
+        where = table.slice(position, 1).select(IMAGE_COLUMNS).to_pylist()[0]
         # The tar's name comes from the shard's number, never from a column that a stranger wrote.
-        path = self._dataset.root / "images" / f"{shard_name(shard)}.tar"
-        if length is None or not path.is_file() or not path.resolve().is_relative_to(self._dataset.root.resolve()):
+        tar = self._dataset.stored(shard).images
+        if where["image_length"] is None or tar.resolve().name != tar.name:  # a link may not lead to just any file
             raise KeyError(key)
-        return read_range(path, offset, length)
+        return StoredImage(tar, **where).read()
 
     def image_vector(self, key: str) -> Halves:
         shard, _, position = self._find(key)
@@ -51,7 +51,7 @@ class PairLookup:
         return list(rows.values())[:count]
 
     def _read(self, shard: int) -> pa.Table:
-        return self._dataset.read(shard, [*HIT_COLUMNS, "image_offset", "image_length"])
+        return self._dataset.read(shard, [*HIT_COLUMNS, *IMAGE_COLUMNS])
 
     def _find(self, key: str) -> tuple[int, pa.Table, int]:
         shard = int(key[: -self._digits] or -1) if key.isascii() and key.isdecimal() and len(key) < 20 else -1

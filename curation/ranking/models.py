@@ -11,7 +11,7 @@ from PIL import Image
 from pairsift.curation.encoders.checkpoints import find_checkpoint
 from pairsift.curation.encoders.devices import choose_device
 from pairsift.curation.encoders.encoder import Vectors, load_encoder
-from pairsift.curation.images.decoders import prepared
+from pairsift.curation.images.decoders import loaded
 from pairsift.curation.ranking.reranker import Item, Remembered
 from pairsift.curation.shards.embedding import Embedder
 from pairsift.schemas.errors import PairsiftError, first_line
@@ -59,8 +59,8 @@ class MatchHead:
             rows_of.setdefault(image.name, []).append(row)
         scores = np.zeros(len(pairs), np.float32)
         for rows in rows_of.values():
-            pixels = prepared(
-                pairs[rows[0]][0].content(),
+            pixels = loaded(
+                pairs[rows[0]][0].content,
                 lambda image: self._processor(images=Image.fromarray(image), return_tensors="pt"),
             )
             patches = self._model.vision_model(pixels["pixel_values"].to(self._device))[0]

@@ -60,7 +60,7 @@ def decode(options: CollectOptions, request: Request) -> Decoded:
         data = identify(request, options.max_bytes, decoded)
         boxes = _check_rows(request.item, decoded)
         if decoded.rows_left(request.item):
-            picture = Picture(data, options.max_pixels)
+            picture = Picture(data, options.max_pixels, is_copy=decoded.facts["scored_on"] == "copy")
             boxes = boxes if _check_sizes(picture, decoded.facts, options) else ()
             if isinstance(options, DownloadOptions):
                 _for_download(picture, boxes, options, decoded)

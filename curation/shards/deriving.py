@@ -1,7 +1,6 @@
 """The work of `select` and `embed` on one shard."""
 
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import read_range, readable
+from pairsift.curation.files import local_copy, readable
 from pairsift.curation.store.dataset import vector_column
 from pairsift.curation.store.folder import OutputFolder, shard_name
 from pairsift.curation.store.shard_tables import ShardTables, with_columns
+from pairsift.curation.store.stored_shard import IMAGE_COLUMNS, StoredImage, StoredShard
 from pairsift.schemas.errors import PairsiftError
 
 if TYPE_CHECKING:
@@ -21,20 +21,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class DeriveTask:
-    parent: OutputFolder
-    shard: int
+    parent: StoredShard
     parent_generation: int
     folder: OutputFolder
     generation: int
     threshold: float | None
     image_extension: str
 
-    def read(self) -> ShardTables:
-        return ShardTables.read(self.parent.root, self.shard)
+    @property
+    def shard(self) -> int:
+        return self.parent.shard
 
     def require_unchanged(self) -> None:
-        if self.parent.commit_of(self.shard, self.parent_generation + 1):
-            raise PairsiftError(f"{self.parent.root} changed during this run. Run it again, into a new folder.")
+        if self.parent.folder.commit_of(self.shard, self.parent_generation + 1):
+            raise PairsiftError(f"{self.parent.folder.root} changed during this run. Run it again, into a new folder.")
 
 
 def verdicts_path(folder: OutputFolder, shard: int) -> Path:
@@ -44,7 +44,7 @@ def verdicts_path(folder: OutputFolder, shard: int) -> Path:
 def select_shard(task: DeriveTask) -> None:
     if task.folder.is_committed(task.shard, task.generation):
         return
-    tables, parent = task.read(), task.parent.commit_of(task.shard, task.parent_generation)
+    tables, parent = ShardTables.read(task.parent), task.parent.folder.commit_of(task.shard, task.parent_generation)
     task.require_unchanged()
     if len(tables.pairs):
         tables.reject(pq.ParquetFile(readable(verdicts_path(task.folder, task.shard))).read())
@@ -54,12 +54,17 @@ def select_shard(task: DeriveTask) -> None:
 def embed_shard(task: DeriveTask, embedder: "Embedder") -> None:
     if task.folder.is_committed(task.shard, task.generation):
         return
-    tables = task.read()
-    pairs, tar = tables.pairs, tables.images
-    if len(pairs) and tar:
-        rows = pairs.select(["image_id", "image_crc32", "image_offset", "image_length", "caption"]).to_pylist()
+    tables = ShardTables.read(task.parent)
+    with local_copy(task.parent.images) as tar:
+        tables.images = tar
+        _embed(task, tables, tar, embedder)
+
+
+def _embed(task: DeriveTask, tables: ShardTables, tar: Path, embedder: "Embedder") -> None:
+    if len(pairs := tables.pairs):
+        rows = pairs.select(["image_id", *IMAGE_COLUMNS]).to_pylist()
         pictures = {
-            (row["image_id"], row["image_crc32"]): partial(read_range, tar, row["image_offset"], row["image_length"])
+            (row["image_id"], row["image_crc32"]): StoredImage(tar, *(row[name] for name in IMAGE_COLUMNS)).read
             for row in rows
         }
         by_image = dict(zip(pictures, embedder.images(list(pictures.values()), picklable=True), strict=True))

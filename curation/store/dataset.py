@@ -1,9 +1,11 @@
 """Reading a curated dataset."""
 
 import hashlib
+import os
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +14,15 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from pairsift.curation.encoders.checkpoints import Checkpoint, find_checkpoint
-from pairsift.curation.files import file_sizes, is_remote, readable
+from pairsift.curation.files import file_sizes, is_remote, open_sparingly
 from pairsift.curation.sources.discovery import reading
 from pairsift.curation.store.dataset_layout import shard_files
 from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import KEPT, Manifest, ModelRecord
 
-_SECONDS_BETWEEN_REMOTE_LOOKS = 60
+SECONDS_BETWEEN_REMOTE_LOOKS = 60
 
 
 def read_dataset_manifest(root: Path) -> tuple[Manifest, ModelRecord]:
@@ -34,28 +37,36 @@ class Dataset:
 
     def __init__(self, root: Path) -> None:
         self.root, self.folder = root, OutputFolder(root, root)
-        self._stamp = self._current_stamp()
-        self.manifest, self.model = read_dataset_manifest(root)
+        while wrong := self._read_commits():
+            if not self.has_changed(look_now=True):
+                raise PairsiftError(f"{wrong} is missing or is not the file that was committed. Run `pairsift check`.")
+
+    def _read_commits(self) -> Path | None:
+        """Returns a file that does not match its commit, as happens when a run commits meanwhile."""
+        self._stamp, self._looked_at = self._current_stamp(), time.monotonic()
+        self.manifest, self.model = read_dataset_manifest(self.root)
         self.dimensions: int = self.model.config["embed_dim"]
         # The checksum of each shard's pairs, and their number, for the shards that have any.
         self.shards: dict[int, str] = {}
         self.sizes: dict[int, int] = {}
         self.generations: dict[int, int] = {}
         self.counts: Counter[str] = Counter()
-        digest, lengths = hashlib.sha256(), {}
+        self._lengths: dict[int, int] = {}
+        digest, attempts = hashlib.sha256(), {}
         for commit in self.folder.latest_commits():
             names = shard_files(commit.shard)
             stored = commit.files[names.pairs]
             digest.update((stored.sha256 + commit.files[names.rejects].sha256).encode())
-            lengths[commit.shard], self.generations[commit.shard] = stored.bytes, commit.generation
+            self._lengths[commit.shard], self.generations[commit.shard] = stored.bytes, commit.generation
+            attempts[commit.attempt] = commit.shard
             self.counts.update(commit.counts)
             if commit.counts.get(KEPT):
                 self.shards[commit.shard], self.sizes[commit.shard] = stored.sha256, commit.counts[KEPT]
         self.pairs, self.digest = self.counts[KEPT], digest.hexdigest()
-        found = file_sizes(root / "pairs")
-        for shard, length in lengths.items():
-            if found.get((path := self.pairs_path(shard)).name) != length:
-                raise PairsiftError(f"{path} is missing or is not the file that was committed. Run `pairsift check`.")
+        self._unpublished = {attempts[name]: name for name in self.folder.staged_attempts() & attempts.keys()}
+        sizes = cache(file_sizes)
+        paths = ((self.stored(shard).pairs, length) for shard, length in self._lengths.items())
+        return next((path for path, length in paths if sizes(path.parent).get(path.name) != length), None)
 
     @property
     def image_extension(self) -> str:
@@ -88,15 +99,31 @@ class Dataset:
             )
         return self
 
-    def has_changed(self) -> bool:
-        return self._current_stamp() != self._stamp
+    def require_unchanged(self) -> None:
+        """For the end of a job that has read the files without holding the folder's lock."""
+        if not self.generations.items() <= self.folder.generations().items():
+            raise self._changed()
 
-    def pairs_path(self, shard: int) -> Path:
-        return self.root / shard_files(shard).pairs
+    def has_changed(self, look_now: bool = False) -> bool:
+        if is_remote(self.root) and not look_now and time.monotonic() < self._looked_at + SECONDS_BETWEEN_REMOTE_LOOKS:
+            return False
+        has_changed = self._current_stamp() != self._stamp
+        self._looked_at = self._looked_at if has_changed else time.monotonic()
+        return has_changed
+
+    def stored(self, shard: int) -> StoredShard:
+        return StoredShard(self.folder, shard, self._unpublished.get(shard))
 
     def read(self, shard: int, columns: Sequence[str] | None = None, without: Sequence[str] = ()) -> pa.Table:
-        with reading(self.pairs_path(shard)), pq.ParquetFile(readable(self.pairs_path(shard))) as file:
+        path = self.stored(shard).pairs
+        with reading(path), open_sparingly(path) if is_remote(path) else pa.OSFile(str(path)) as opened:
+            if opened.seek(0, os.SEEK_END) != self._lengths[shard]:
+                raise self._changed()
+            file = pq.ParquetFile(opened)
             return file.read([name for name in columns or file.schema_arrow.names if name not in without])
+
+    def _changed(self) -> PairsiftError:
+        return PairsiftError(f"{self.root} changed while it was being read. Run the command again.")
 
     def vectors(self, column: pa.ChunkedArray) -> NDArray[np.float16]:
         """An embedding column's vectors, less the nulls."""
@@ -110,10 +137,11 @@ class Dataset:
             raise PairsiftError(f"{self.root} was embedded with other weights ({self.model.name}). Give --model those.")
         return found
 
-    def _current_stamp(self) -> list[int]:
+    def _current_stamp(self) -> list[object]:
         if is_remote(self.root):
-            return [int(time.monotonic() // _SECONDS_BETWEEN_REMOTE_LOOKS)]
-        folders = (self.root / name for name in ("commits", "pairs", "index"))
+            index = self.root / "index"
+            return [self.folder.generations(), *((index / name).read_bytes() for name in sorted(file_sizes(index)))]
+        folders = (self.root / name for name in ("commits", "images", "pairs", "rejects", "index"))
         return [folder.stat().st_mtime_ns if folder.is_dir() else 0 for folder in folders]
 
 

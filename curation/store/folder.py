@@ -5,21 +5,22 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import from_json
 
 from pairsift.curation import files
+from pairsift.curation.scratch import scratch_folder
 from pairsift.curation.store.locking import lock, require_lease
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.manifest import FORMAT_VERSION, Commit, Manifest, StoredFile
 
 _RECORDS_AT_A_TIME = 1000
+_PARTS = ("pairs", "rejects", "images", "index")
 
 
 class DamagedRecord(PairsiftError):
@@ -51,6 +52,20 @@ class OutputFolder:
     def plan_path(self, shard: int) -> Path:
         return self.state / "plan" / f"{shard_name(shard)}.parquet"
 
+    def repeats_path(self, shard: int) -> Path:
+        return self.state / "plan" / "repeats" / f"{shard_name(shard)}.parquet"
+
+    def path_of(self, name: str, unpublished: str | None) -> Path:
+        """Where a committed file is. Readers never move one into place: they may have no right to write."""
+        if unpublished and (staged := self.staging / unpublished / name).exists():
+            return staged
+        return self.root / name
+
+    def staged_attempts(self) -> set[str]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return {path.name for path in self.staging.iterdir()}
+        return set()
+
     def commit_path(self, shard: int, generation: int) -> Path:
         return self.state / "commits" / f"{shard_name(shard)}-{generation}.json"
 
@@ -60,7 +75,21 @@ class OutputFolder:
         if files.is_occupied(self.root) and self.read_manifest() is None:
             raise PairsiftError(f"{self.root} holds files that this command did not write. Choose a new folder.")
         with lock(self.state, self.root):
+            self._publish_all()
+            for path in self.leftovers():
+                path.unlink(missing_ok=True)
             yield
+
+    def leftovers(self) -> list[Path]:
+        """What killed runs have left outside `staging`: drafts, and plan files that the manifest never counted."""
+        plans = [self.plan_path(0).parent, self.repeats_path(0).parent]
+        folders = {self.root, self.state, self.state / "commits", *plans, *(self.root / name for name in _PARTS)}
+        found = [draft for folder in folders for draft in files.drafts_in(folder)]
+        if manifest := self.read_manifest():
+            for folder in plans:
+                shards = {name: name.removesuffix(".parquet") for name in files.file_sizes(folder)}
+                found += [folder / name for name, n in shards.items() if n.isdecimal() and int(n) >= manifest.shards]
+        return found
 
     def read_manifest(self) -> Manifest | None:
         path = self.state / "manifest.json"
@@ -99,17 +128,12 @@ class OutputFolder:
         return dict(sorted(latest.items()))
 
     def latest_commits(self) -> Iterator[Commit]:
-        """Each is published first, in case a run died between committing and publishing."""
-        staged = {path.name for path in self.staging.iterdir()} if self.staging.exists() else set()
         entries = list(self.generations().items())
         with ThreadPoolExecutor(32) as pool:
             each = pool.map if files.is_remote(self.root) else map
             for start in range(0, len(entries), _RECORDS_AT_A_TIME):
                 batch = entries[start : start + _RECORDS_AT_A_TIME]
-                for commit in filter(None, each(lambda entry: self.commit_of(*entry), batch)):
-                    if commit.attempt in staged:
-                        self.publish(commit)
-                    yield commit
+                yield from filter(None, each(lambda entry: self.commit_of(*entry), batch))
 
     def is_committed(self, shard: int, generation: int) -> bool:
         """A runner may run a shard twice."""
@@ -121,8 +145,8 @@ class OutputFolder:
     def attempt(self, shard: int) -> Iterator[Path]:
         """A local folder of its own, in which one attempt at a shard writes its files."""
         name = f"{shard_name(shard)}-{uuid.uuid4().hex}"
-        with TemporaryDirectory(prefix="pairsift-") as scratch:
-            attempt = Path(scratch, name) if files.is_remote(self.root) else self.staging / name
+        with scratch_folder() if files.is_remote(self.root) else nullcontext(self.staging) as scratch:
+            attempt = scratch / name
             attempt.mkdir(parents=True)
             try:
                 yield attempt
@@ -143,7 +167,7 @@ class OutputFolder:
         files.remove_tree(staged)
 
     def publish(self, record: Commit) -> None:
-        """Move a committed attempt's files into place. Anyone may finish this, any number of times."""
+        """Move a committed attempt's files into place. Any writer may finish this, any number of times."""
         attempt = self.staging / record.attempt
         if not attempt.exists():
             return
@@ -158,7 +182,17 @@ class OutputFolder:
 
     def clear_staging(self) -> None:
         require_lease(self.state)
+        self._publish_all()
         files.remove_tree(self.staging)
+
+    def _publish_all(self) -> None:
+        """A run can die between committing and publishing."""
+        shards = {int(number) for name in self.staged_attempts() if (number := name.partition("-")[0]).isdecimal()}
+        generations = self.generations() if shards else {}
+        for shard in shards & generations.keys():
+            with suppress(DamagedRecord):
+                if commit := self.commit_of(shard, generations[shard]):
+                    self.publish(commit)
 
 
 def checksum(path: Path) -> str:

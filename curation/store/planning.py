@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import drafting, file_sizes, make_folder, readable, remove_tree
+from pairsift.curation.files import drafting, make_folder, readable, remove_tree
 from pairsift.curation.sources.discovery import reading
 from pairsift.curation.sources.source import Source
 from pairsift.curation.sql import connect, literal_paths
@@ -28,7 +28,7 @@ def plan_inputs(
 ) -> dict[int, Path]:
     """Add what is new in `sources` to the plan, and say where each named input's images are.
 
-    Writing the manifest commits the stage. Plan files that it does not count are overwritten next time.
+    Writing the manifest commits the stage. Plan files that it does not count are removed by the next run.
     """
     first_new, known = manifest.shards, stored_schema(manifest)
     schema, locations = known, {}
@@ -63,7 +63,7 @@ def read_plan(folder: OutputFolder, shard: int) -> tuple[pa.Table, list[int]]:
     """A shard's rows, and the positions of those that repeat an earlier row."""
     path = folder.plan_path(shard)
     with reading(path):
-        repeats = _repeats_path(folder, shard)
+        repeats = folder.repeats_path(shard)
         positions = pq.ParquetFile(readable(repeats)).read()["position"].to_pylist() if repeats.exists() else []
         return pq.ParquetFile(readable(path)).read(), positions
 
@@ -178,16 +178,7 @@ def _wait(written: Future[None] | None) -> None:
         raise PairsiftError(f"Cannot write the plan: {first_line(error)}. Free some space and run again.") from None
 
 
-def _repeats_path(folder: OutputFolder, shard: int) -> Path:
-    path = folder.plan_path(shard)
-    return path.parent / "repeats" / path.name
-
-
 def _find_repeats(folder: OutputFolder, manifest: Manifest, first_new: int) -> None:
-    leftovers = file_sizes(_repeats_path(folder, 0).parent)
-    for shard in range(first_new, manifest.shards) if leftovers else ():
-        if _repeats_path(folder, shard).name in leftovers:
-            _repeats_path(folder, shard).unlink()
     if manifest.settings["repeats"] == "keep":
         return
     scratch, size = folder.staging / "repeats", manifest.settings["shard_size"]
@@ -211,5 +202,5 @@ def _find_repeats(folder: OutputFolder, manifest: Manifest, first_new: int) -> N
         """)
         rows = chain.from_iterable(iter(lambda: repeats.fetchmany(100_000), []))
         for shard, group in groupby(rows, key=lambda row: row[0]):
-            write_plan(folder, pa.table({"position": [row[1] for row in group]}), _repeats_path(folder, shard))
+            write_plan(folder, pa.table({"position": [row[1] for row in group]}), folder.repeats_path(shard))
     remove_tree(scratch)

@@ -1,10 +1,12 @@
 """Tars of WebDataset samples: KEY.jpg, KEY.json and KEY.txt, in that order."""
 
+import io
 import json
 import tarfile
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
+from pairsift.curation.files import Span
 from pairsift.schemas.errors import PairsiftError
 
 _BLOCK = tarfile.BLOCKSIZE
@@ -12,6 +14,11 @@ _MEMBERS = 3
 # Where a tar header keeps a member's name, size and checksum.
 _NAME, _SIZE, _CHECKSUM = slice(0, 100), slice(124, 135), slice(148, 154)
 _BLANK_HEADER = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
+
+
+def sample_span(image_offset: int, next_image_offset: int | None) -> Span:
+    """A sample reaches to the next one in its tar."""
+    return image_offset - _BLOCK, None if next_image_offset is None else next_image_offset - _BLOCK
 
 
 def sample_files(metadata: dict[str, Any], image: bytes, extension: str, with_caption: bool = True) -> dict[str, bytes]:
@@ -43,10 +50,9 @@ class SampleTar:
             self._file.writelines([member_header(name, len(content)), content, bytes(-len(content) % _BLOCK)])
         return start + _BLOCK
 
-    def copy(self, source: IO[bytes], key: str, image_offset: int) -> int:
-        """Take a sample from another of our tars as it lies there, which is far quicker than making it again."""
-        start = self._file.tell()
-        source.seek(image_offset - _BLOCK)
+    def copy(self, sample: bytes, key: str) -> int:
+        """Take a sample as it lay in another of our tars, which is far quicker than making it again."""
+        start, source = self._file.tell(), io.BytesIO(sample)
         for _ in range(_MEMBERS):
             header = source.read(_BLOCK)
             is_ours = header.startswith(f"{key}.".encode()) and not header[_SIZE].strip(b"01234567")

@@ -2,8 +2,8 @@
 
 import time
 from collections import Counter
-from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,12 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import readable
+from pairsift.curation.files import read_spans, readable
 from pairsift.curation.sources.discovery import reading
 from pairsift.curation.store.dataset_layout import sample_metadata, shard_files, write_table
 from pairsift.curation.store.folder import OutputFolder
-from pairsift.curation.store.samples import SampleTar
+from pairsift.curation.store.samples import SampleTar, sample_span
 from pairsift.curation.store.source_columns import conform
+from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.schemas.manifest import KEPT
 from pairsift.schemas.tables import EMBEDDINGS, VERDICT
 
@@ -37,14 +38,17 @@ class ShardTables:
     started: float = field(default_factory=time.monotonic)
     # The images' extension, if the scores have changed and so the samples' JSON must.
     rescored_as: str | None = None
+    # By a sample's image offset in that tar, the next sample's.
+    next_offsets: dict[int, int] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, root: Path, shard: int) -> Self:
-        started, names, tables = time.monotonic(), shard_files(shard), []
-        for name in (names.pairs, names.rejects):
-            with reading(root / name):
-                tables.append(pq.ParquetFile(readable(root / name)).read(use_threads=False))
-        return cls(shard, tables[0], tables[1], root / names.images, started)
+    def read(cls, stored: StoredShard) -> Self:
+        started, tables = time.monotonic(), []
+        for path in (stored.pairs, stored.rejects):
+            with reading(path):
+                tables.append(pq.ParquetFile(readable(path)).read(use_threads=False))
+        offsets = np.sort(tables[0]["image_offset"].drop_null().to_numpy()).tolist()
+        return cls(stored.shard, tables[0], tables[1], stored.images, started, next_offsets=dict(pairwise(offsets)))
 
     def reject(self, verdicts: pa.Table) -> None:
         """`verdicts` has a row for each pair, with a null `reason` for those that stay."""
@@ -65,17 +69,17 @@ class ShardTables:
             folder.commit(attempt, list(names), shard=self.shard, generation=generation, seconds=seconds, **facts)
 
     def _copy_images(self, target: Path) -> pa.Table:
-        with SampleTar(target) as tar, ExitStack() as stack:
+        with SampleTar(target) as tar:
             if self.images is None or self.pairs["image_offset"].null_count == len(self.pairs):
                 return self.pairs
-            source = stack.enter_context(self.images.open("rb"))
             keys, offsets = self.pairs["key"].to_pylist(), self.pairs["image_offset"].to_numpy().copy()
             pairs = self.pairs.drop_columns(list(EMBEDDINGS)).to_pylist() if self.rescored_as else []
-            for row in np.argsort(offsets):
+            order = np.argsort(offsets)
+            spans = [sample_span(offset, self.next_offsets.get(offset)) for offset in offsets[order].tolist()]
+            for row, (start, _), sample in zip(order, spans, read_spans(self.images, spans), strict=True):
                 if self.rescored_as:
-                    source.seek(offsets[row])
-                    image = source.read(pairs[row]["image_length"])
+                    image = sample[offsets[row] - start :][: pairs[row]["image_length"]]
                     offsets[row] = tar.add(sample_metadata(pairs[row]), image, self.rescored_as)
                 else:
-                    offsets[row] = tar.copy(source, keys[row], int(offsets[row]))
+                    offsets[row] = tar.copy(sample, keys[row])
         return with_columns(self.pairs, image_offset=offsets)

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from pairsift.curation.sql import connect, literal_paths, quoted, quoted_text
 from pairsift.curation.store.dataset import Dataset
-from pairsift.curation.store.dataset_layout import shard_files
 from pairsift.curation.store.source_columns import stored_schema
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import QueryModelOptions
@@ -30,7 +29,7 @@ def open_views(dataset: Dataset, options: QueryModelOptions | None = None) -> du
         ("placed_pairs", "pairs", dataset.shards or dataset.generations),
         ("rejects", "rejects", dataset.generations),
     ):
-        paths = literal_paths(connection, (dataset.root / getattr(shard_files(shard), part) for shard in shards))
+        paths = literal_paths(connection, (getattr(dataset.stored(shard), part) for shard in shards))
         listing = ", ".join(map(quoted_text, paths))
         scan = f"read_parquet([{listing}], union_by_name = {mixed}, hive_partitioning = false)"
         present = sorted(numeric.intersection(connection.sql(f"FROM {scan}").columns)) if numeric else []

@@ -2,20 +2,21 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryFile
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import drafting, readable, write_whole
+from pairsift.curation.files import drafting, read_spans, readable, write_whole
 from pairsift.curation.store.dataset import Dataset
-from pairsift.curation.store.dataset_layout import shard_files
-from pairsift.curation.store.samples import SampleTar
+from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.samples import SampleTar, sample_span
+from pairsift.curation.store.shard_tables import with_columns
+from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.curation.store.views import ROW_BITS, open_views
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.tables import EMBEDDINGS
@@ -23,7 +24,7 @@ from pairsift.schemas.tables import EMBEDDINGS
 
 @dataclass(frozen=True)
 class TarTask:
-    root: Path
+    folder: OutputFolder
     # A table of the samples, in their order.
     contents: Path
     target: Path
@@ -33,18 +34,24 @@ def plan_tars(dataset: Dataset, output: Path, shard_size: int, seed: int) -> Ite
     """Shuffle all pairs, and cut them into shards whose sizes differ by at most one."""
     count = -(-dataset.pairs // shard_size)
     edges = [dataset.pairs * number // count for number in range(count + 1)]
-    sizes, shards = {}, np.array(list(dataset.shards))
+    sizes, shards = {}, pa.table({"shard": list(dataset.shards)})
+    shards = shards.append_column(
+        "unpublished", pa.array([dataset.stored(n).unpublished for n in dataset.shards], pa.string())
+    )
     with open_views(dataset) as connection:
         connection.execute(f"""CREATE TEMP TABLE shuffled AS
-            SELECT place, key, image_offset FROM placed_pairs ORDER BY md5('{seed} ' || uid), place""")
+            SELECT place, key, image_offset,
+                lead(image_offset) OVER (PARTITION BY place >> {ROW_BITS} ORDER BY image_offset) AS next_offset
+            FROM placed_pairs ORDER BY md5('{seed} ' || uid), place""")
         for number in range(count):
-            task = TarTask(dataset.root, output / ".staging" / f"{number}.parquet", output / f"{number:08d}.tar")
+            task = TarTask(dataset.folder, output / ".staging" / f"{number}.parquet", output / f"{number:08d}.tar")
             sizes[task.target.name] = edges[number + 1] - edges[number]
             if not task.target.exists():
                 query = "FROM shuffled WHERE rowid >= ? AND rowid < ? ORDER BY rowid"
                 rows: pa.Table = connection.sql(query, params=edges[number : number + 2]).to_arrow_table()
+                sources = shards.take(rows["place"].to_numpy() >> ROW_BITS)
                 with drafting(task.contents) as draft:
-                    pq.write_table(rows.append_column("shard", [shards[rows["place"].to_numpy() >> ROW_BITS]]), draft)
+                    pq.write_table(with_columns(rows, shard=sources[0], unpublished=sources[1]), draft)
                 yield task
     write_whole(output / "sizes.json", json.dumps(sizes, indent=2))  # open_clip reads this
 
@@ -52,17 +59,17 @@ def plan_tars(dataset: Dataset, output: Path, shard_size: int, seed: int) -> Ite
 def write_tar(task: TarTask) -> None:
     """Samples are gathered a source at a time, since there may be more sources than a process can hold open."""
     rows = pq.ParquetFile(readable(task.contents)).read().to_pylist()
-    with TemporaryDirectory(prefix="pairsift-") as scratch, ExitStack() as stack:
-        with SampleTar(gathered := Path(scratch, "gathered.tar")) as tar:
-            in_place = sorted(rows, key=lambda row: (row["shard"], row["image_offset"]))
-            for shard, group in groupby(in_place, lambda row: row["shard"]):
-                with (task.root / shard_files(shard).images).open("rb") as source:
-                    for row in group:
-                        row["image_offset"] = tar.copy(source, row["key"], row["image_offset"])
-        source = stack.enter_context(gathered.open("rb"))
+    in_place = sorted(rows, key=lambda row: (row["shard"], row["image_offset"]))
+    with TemporaryFile() as gathered:  # it has no name, so a kill leaves nothing
+        for source, group in groupby(in_place, lambda row: StoredShard(task.folder, row["shard"], row["unpublished"])):
+            own = list(group)
+            spans = [sample_span(row["image_offset"], row["next_offset"]) for row in own]
+            for row, sample in zip(own, read_spans(source.images, spans), strict=True):
+                row["start"], row["length"] = gathered.tell(), gathered.write(sample)
         with drafting(task.target) as draft, SampleTar(draft) as tar:
             for row in rows:
-                tar.copy(source, row["key"], row["image_offset"])
+                gathered.seek(row["start"])
+                tar.copy(gathered.read(row["length"]), row["key"])
 
 
 def write_datacomp_subset(dataset: Dataset, path: Path) -> None:
@@ -79,8 +86,7 @@ def write_datacomp_subset(dataset: Dataset, path: Path) -> None:
 
 @dataclass(frozen=True)
 class EmbeddingsTask:
-    root: Path
-    shard: int
+    stored: StoredShard
     output: Path
     # Padded, because clip-retrieval pairs its files by sorting their names.
     number: str
@@ -89,7 +95,7 @@ class EmbeddingsTask:
 
 def write_embeddings(task: EmbeddingsTask) -> None:
     columns = ["key", "uid", "url", "caption", "similarity", *EMBEDDINGS]
-    pairs = pq.ParquetFile(readable(task.root / shard_files(task.shard).pairs)).read(columns)
+    pairs = pq.ParquetFile(readable(task.stored.pairs)).read(columns)
     images, present = (pairs[name].combine_chunks().flatten().to_numpy() for name in EMBEDDINGS)
     images = images.reshape(len(pairs), -1)
     _save(images, task.output / "img_emb" / f"img_emb_{task.number}.npy")

@@ -2,7 +2,6 @@
 
 import io
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
 import cv2
@@ -10,18 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from pairsift.curation.files import read_range
 from pairsift.curation.index.exact import Floats
 from pairsift.curation.index.items import Positions, rows_by_shard
 from pairsift.curation.store.dataset import Dataset
-from pairsift.curation.store.dataset_layout import shard_files
+from pairsift.curation.store.stored_shard import IMAGE_COLUMNS, StoredImage
 from pairsift.schemas.errors import PairsiftError
 
 # Measured for the default model: see docs/benchmarks.md.
 _CERTAIN_COSINE, _POSSIBLE_COSINE, _SAME_OUTLINES = 0.96, 0.86, 0.85
 _SIDE, _CROPPED_SIDES, _MARGIN = 48, (48, 46, 44, 42, 40, 38), 5
 _PAIRS_AT_A_TIME = 10_000
-Stored = tuple[Path, int, int]
 
 
 class Likeness(NamedTuple):
@@ -47,18 +44,18 @@ class Likeness(NamedTuple):
         return alike
 
 
-def _stored(dataset: Dataset, places: Positions) -> list[Stored]:
+def _stored(dataset: Dataset, places: Positions) -> list[StoredImage]:
     distinct, order = np.unique(places, return_inverse=True)
     found = [
-        (dataset.root / shard_files(shard).images, row["image_offset"], row["image_length"])
+        StoredImage(dataset.stored(shard).images, **row)
         for shard, rows in rows_by_shard(dataset, distinct)
         if len(rows)
-        for row in dataset.read(shard, ["image_offset", "image_length"]).take(rows).to_pylist()
+        for row in dataset.read(shard, IMAGE_COLUMNS).take(rows).to_pylist()
     ]
     return [found[position] for position in order]
 
 
-def _same_picture(*stored: Stored) -> bool:
+def _same_picture(*stored: StoredImage) -> bool:
     """Whether the middle of either image, at some scale, lies somewhere in the other."""
     one, other = map(_grey, stored)
     for whole, part in ((one, other), (other, one)):
@@ -71,13 +68,13 @@ def _same_picture(*stored: Stored) -> bool:
     return False
 
 
-def _grey(stored: Stored) -> Image.Image:
+def _grey(stored: StoredImage) -> Image.Image:
     try:
-        with Image.open(io.BytesIO(read_range(*stored)), formats=["JPEG", "PNG", "WEBP"]) as image:
+        with Image.open(io.BytesIO(stored.read()), formats=["JPEG", "PNG", "WEBP"]) as image:
             image.draft("L", (2 * _SIDE, 2 * _SIDE))
             return image.convert("L")
     except OSError:
-        raise PairsiftError(f"An image in {stored[0]} cannot be read. Run `pairsift check`.") from None
+        raise PairsiftError(f"An image in {stored.tar} cannot be read. Run `pairsift check`.") from None
 
 
 def _outlines(image: Image.Image, side: int) -> Floats:

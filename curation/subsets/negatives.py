@@ -87,7 +87,7 @@ def write_negatives(dataset: Dataset, tasks: list[CandidatesTask], positives: pa
                 FROM read_parquet($2, hive_partitioning = false)
                 LEFT JOIN captions USING (image_id) LEFT JOIN others USING (caption_id) ORDER BY key
                 """,
-                params=[literal_paths(connection, [path]) for path in (task.target, dataset.pairs_path(task.shard))],
+                params=[literal_paths(connection, [path]) for path in (task.target, dataset.stored(task.shard).pairs)],
             ).to_arrow_table()
             with drafting(output / f"{shard_name(task.shard)}.parquet") as draft:
                 pq.write_table(rows, draft)

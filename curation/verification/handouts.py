@@ -6,7 +6,6 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,7 +15,7 @@ from pairsift.curation.files import make_folder, write_whole
 from pairsift.curation.sources.dialect import is_url
 from pairsift.curation.sources.sheets import as_cell
 from pairsift.curation.store.dataset import Dataset
-from pairsift.curation.store.dataset_layout import shard_files
+from pairsift.curation.store.stored_shard import StoredImage
 from pairsift.curation.store.views import ROW_BITS, open_views
 from pairsift.curation.verification.batch import Row
 from pairsift.schemas.verification import QUESTION, SCALE, TASK_SIZE
@@ -37,22 +36,20 @@ def add_content(items: list[Row], dataset: Dataset, salt: str, public: Path) -> 
         query = "SELECT caption_id, min(caption) FROM pairs SEMI JOIN items USING (caption_id) GROUP BY ALL"
         captions = dict(connection.execute(query).fetchall())
         images = connection.execute(f"""
-            SELECT min(place) >> {ROW_BITS} AS shard, image_id, arg_min((url, image_offset, image_length), place) AS at
+            SELECT min(place) >> {ROW_BITS} AS shard, image_id,
+                arg_min((url, image_offset, image_length, image_crc32), place) AS at
             FROM placed_pairs SEMI JOIN items USING (image_id) GROUP BY image_id ORDER BY shard, min(place)
         """).fetchall()
     names, shards = {}, list(dataset.shards)
     make_folder(public / "images")
-    for position, group in groupby(images, lambda image: image[0]):
-        with (dataset.root / shard_files(shards[position]).images).open("rb") as tar:
-            for _, image_id, (url, offset, length) in group:
-                if length is None:  # an imported embedding
-                    names[image_id] = url if url.lower().startswith(("http://", "https://")) else ""
-                    continue
-                names[image_id] = (
-                    f"images/{hashlib.sha256(f'{salt}{image_id}'.encode()).hexdigest()[:20]}.{dataset.image_extension}"
-                )
-                tar.seek(offset)
-                (public / names[image_id]).write_bytes(tar.read(length))
+    for position, image_id, (url, offset, length, crc32) in images:
+        if length is None:  # an imported embedding
+            names[image_id] = url if url.lower().startswith(("http://", "https://")) else ""
+            continue
+        digest = hashlib.sha256(f"{salt}{image_id}".encode()).hexdigest()
+        names[image_id] = f"images/{digest[:20]}.{dataset.image_extension}"
+        image = StoredImage(dataset.stored(shards[position]).images, offset, length, crc32)
+        (public / names[image_id]).write_bytes(image.read())
     for item in items:
         caption = captions[item["caption_id"]]
         cut = "…" if len(caption) > MOST_CAPTION_CHARACTERS else ""

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from pairsift.curation.files import readable
 from pairsift.curation.sources.discovery import reading
-from pairsift.curation.store.dataset_layout import shard_files
 from pairsift.curation.store.folder import OutputFolder, shard_name
 from pairsift.curation.store.ids import with_ids
 from pairsift.curation.store.planning import read_plan, write_plan
 from pairsift.curation.store.shard_tables import ShardTables, with_columns
+from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.curation.store.takedowns import Takedowns, url_digest
 from pairsift.schemas.reasons import Reason
 from pairsift.schemas.tables import HASHES
@@ -28,10 +28,17 @@ Mask = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class SweepTask:
-    folder: OutputFolder
-    shard: int
+    stored: StoredShard
     # The latest generation, if the shard has one.
     generation: int | None
+
+    @property
+    def folder(self) -> OutputFolder:
+        return self.stored.folder
+
+    @property
+    def shard(self) -> int:
+        return self.stored.shard
 
 
 def due_rows(task: SweepTask, takedowns: Takedowns) -> Iterator[tuple[str, pa.Table]]:
@@ -42,7 +49,7 @@ def due_rows(task: SweepTask, takedowns: Takedowns) -> Iterator[tuple[str, pa.Ta
             yield "plan", plan.filter(_due(plan, takedowns))
         return
     for part, more in (("pairs", []), ("rejects", ["reason"])):
-        with reading(path := task.folder.root / getattr(shard_files(task.shard), part)):
+        with reading(path := getattr(task.stored, part)):
             rows = pq.ParquetFile(readable(path)).read(_LOOKED_AT + more)
         yield part, rows.filter(_due(rows, takedowns))
 
@@ -72,7 +79,7 @@ def sweep_shard(task: SweepTask) -> None:
         ids = {name: pc.if_else(mask, identified[name], plan[name]) for name in ("uid", "image_id")}
         write_plan(folder, _shrunk(with_columns(plan, **ids), mask), folder.plan_path(task.shard))
     if task.generation is not None and (earlier := folder.commit_of(task.shard, task.generation)):
-        tables, listed = ShardTables.read(folder.root, task.shard), pa.array(keys)
+        tables, listed = ShardTables.read(task.stored), pa.array(keys)
         reasons = pc.if_else(pc.is_in(tables.pairs["key"], listed), str(Reason.TAKEN_DOWN), None)
         tables.reject(pa.table({"reason": reasons, "detail": reasons}))
         tables.rejects = _shrunk(tables.rejects, pc.is_in(tables.rejects["key"], listed).to_numpy())

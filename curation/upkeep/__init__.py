@@ -1,0 +1,1 @@
+"""Keeping a dataset sound: checks and takedowns."""
