@@ -20,8 +20,8 @@ from pairsift.curation.store.layout import Layout
 from pairsift.curation.store.planning import plan_inputs, planned_rows
 from pairsift.curation.store.resuming import begin
 from pairsift.curation.store.source_columns import stored_schema
-from pairsift.curation.store.takedowns import Takedowns
 from pairsift.pipelines.progress import Progress, activities, following
+from pairsift.pipelines.removal import block, sweep
 from pairsift.pipelines.shards import run_shards
 from pairsift.runners.placement import place
 from pairsift.schemas.errors import PairsiftError
@@ -42,7 +42,7 @@ class Collection:
     checkpoint: Checkpoint | None
     cores_per_worker: int
     progress: Progress
-    blocklist: Takedowns = field(default_factory=Takedowns)
+    blocklist: Sequence[str] = ()
     # Known once the run has worked on any rows.
     bottleneck: Bottleneck | None = field(default=None, init=False)
 
@@ -50,8 +50,7 @@ class Collection:
         """The folder's rows by outcome, and how many of them this run worked on."""
         with self.folder.exclusive():
             self._manifest = manifest = begin(self.folder, wanted)
-            takedowns = Takedowns.of(self.folder).plus(self.blocklist.entries)
-            takedowns.save(self.folder)
+            takedowns = block(self.folder, self.blocklist)
             self._states, self._counts = survey(self.folder)
             self.progress.stage("Reading the input")
             self._locations = plan_inputs(self.folder, manifest, sources, self.progress.advance)
@@ -59,8 +58,6 @@ class Collection:
             placeholders = self._placeholders()
             self._process("Marking placeholders", self._tasks(placeholders.__contains__, placeholders))
             if takedowns.entries:
-                from pairsift.pipelines.removal import sweep
-
                 sweep(self.folder, takedowns, self.options, self.progress)
                 self._counts = survey(self.folder)[1]
             self.folder.clear_staging()

@@ -17,7 +17,7 @@ from pairsift.curation.store.takedowns import Takedowns
 from pairsift.curation.subsets.choosing import check_rules, write_verdicts
 from pairsift.pipelines.each import run_each, run_shard_work
 from pairsift.pipelines.progress import Progress, committing
-from pairsift.pipelines.removal import sweep
+from pairsift.pipelines.removal import block, sweep
 from pairsift.runners.placement import place
 from pairsift.runners.workers import Closeable
 from pairsift.schemas.dataset_options import EmbedOptions, SelectOptions
@@ -97,7 +97,7 @@ def _derive(
     started, folder = time.monotonic(), OutputFolder(output, output)
     with folder.exclusive():
         begin(folder, wanted)
-        Takedowns.of(folder).plus(Takedowns.of(parent.folder).entries).save(folder)
+        block(folder, Takedowns.of(parent.folder).entries)
         states, before = survey(folder)
         tasks = [
             DeriveTask(parent.stored(shard), read, folder, generation, wanted.threshold, parent.image_extension)

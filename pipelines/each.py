@@ -2,13 +2,12 @@
 
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from pairsift.runners.placement import Placement, place
 from pairsift.runners.workers import Setup, Work, end_run, find_worker
 from pairsift.schemas.options import RunOptions
 
-Task = TypeVar("Task")
 # A runner holds a graph node for each task, so a larger job is several pipelines in turn.
 TASKS_IN_PIPELINE = 10_000
 
@@ -38,7 +37,9 @@ def run_each(
         end_run(work.run)
 
 
-def run_shard_work(function: Callable[[Task], None], tasks: Sequence[Task], options: RunOptions) -> None:
+def run_shard_work(
+    function: Callable[..., None], tasks: Sequence[Any], options: RunOptions, setup: Setup | None = None
+) -> None:
     """For work in Arrow, NumPy and hashlib, which release the interpreter's lock: two tasks at once in a process."""
     placement = place(options, len(tasks), 2)
-    run_each(function, tasks, placement, min(2, placement.cores or 1))
+    run_each(function, tasks, placement, min(2, placement.cores or 1), setup)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,7 +18,7 @@ from pairsift.curation.sources.source import Source
 from pairsift.curation.store.dataset_layout import DatasetLayout
 from pairsift.curation.store.download_layout import DownloadLayout
 from pairsift.curation.store.folder import OutputFolder
-from pairsift.curation.store.takedowns import Takedowns
+from pairsift.curation.store.takedown_lists import read_takedown_list
 from pairsift.pipelines.collect import Collection
 from pairsift.pipelines.progress import Progress
 from pairsift.runners.placement import place
@@ -44,7 +45,8 @@ def curate(inputs: Sequence[str | Path], output: Path, options: CurateOptions, p
     started = time.monotonic()
     folder = OutputFolder(output, output)
     sources = _checked_sources(inputs, output, options, need_caption=True)
-    blocklist = Takedowns.from_list(location(options.blocklist)) if options.blocklist else Takedowns()
+    listed = read_takedown_list(location(options.blocklist)) if options.blocklist else {}
+    blocklist = list(chain.from_iterable(listed.values()))
     stored = folder.read_manifest()
     stored = stored if stored and stored.inputs else None
     progress.stage("Loading the model")

@@ -72,7 +72,14 @@ class Removal(BaseModel):
     same_image: int
     unfinished_rows: int
     examples: list[dict[str, str | None]]
+    # The lines of the list that cover no row and are new to the dataset, and the first few of them.
+    unmatched: int
+    unmatched_examples: list[str]
     applied: bool = False
+
+    @property
+    def rows(self) -> int:
+        return self.pairs + self.rejects + self.unfinished_rows
 
 
 class Findings(BaseModel):

@@ -48,14 +48,14 @@ def remove(
     """Say what a takedown list covers. It is removed for good if `yes=True`, or if `confirm` returns true."""
     settings = own.RemoveOptions.parse(options)
     with running() as progress:
-        from pairsift.curation.store.takedowns import Takedowns
+        from pairsift.curation.store.takedown_lists import read_takedown_list
         from pairsift.pipelines import removal
 
         def agreed(found: own.Removal) -> bool:
             with progress.paused():
                 return confirm(found) or settings.yes
 
-        return removal.remove(location(dataset), Takedowns.from_list(location(takedowns)), settings, agreed, progress)
+        return removal.remove(location(dataset), read_takedown_list(location(takedowns)), settings, agreed, progress)
 
 
 def export(dataset: PathLike, output: PathLike, **options: Any) -> own.Exported:

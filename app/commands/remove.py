@@ -4,6 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from pairsift.api import datasets
+from pairsift.cli_text import printable
 from pairsift.commands.flags import DatasetFolder, Json, flags_from
 from pairsift.commands.printing import print_json, print_table
 from pairsift.schemas.dataset_options import Removal, RemoveOptions
@@ -26,6 +27,8 @@ def command(
     removal = datasets.remove(dataset, takedowns, confirm, **options | ({"yes": False} if dry_run else {}))
     if as_json:
         print_json(removal)
+    elif removal.applied and not removal.rows:
+        print("Nothing was removed, as no row matches. The dataset keeps the list, and will refuse any row that does.")
     elif removal.applied:
         print("Removed. Copies, subsets, exports and batches made earlier still hold those rows.")
     if not removal.applied and not dry_run:
@@ -39,4 +42,7 @@ def _show(found: Removal) -> None:
     if found.unfinished_rows:
         print(f"It also covers {found.unfinished_rows:,} rows of unfinished shards.")
     if found.same_image:
-        print(f"{found.same_image:,} of those are not listed but show a listed row's image. --only-listed keeps them.")
+        print(f"{found.same_image:,} of those are not listed but show a listed row's image. See --only-listed.")
+    if found.unmatched:
+        examples = ", ".join(printable(text[:80]) for text in found.unmatched_examples[:3])
+        print(f"{found.unmatched:,} of the list's entries match no row, such as: {examples}")

@@ -1,5 +1,6 @@
 """The records of a dataset's indices: index/NAME.json, where a name is a modality and any hubness method."""
 
+import re
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -7,6 +8,8 @@ from pydantic import ValidationError
 from pairsift.curation.store.dataset import Dataset
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import HUBNESS_METHODS, MODALITIES, IndexReport, Modality, ShardPin
+
+_BUILD = re.compile(r"(images|captions)[a-z-]*-[0-9a-f]{32}")
 
 
 def index_name(modality: Modality, hubness: str | None) -> str:
@@ -16,6 +19,12 @@ def index_name(modality: Modality, hubness: str | None) -> str:
 def report_paths(root: Path) -> list[Path]:
     names = (index_name(modality, method) for modality in MODALITIES for method in (None, *HUBNESS_METHODS))
     return [path for name in names if (path := root / "index" / f"{name}.json").exists()]
+
+
+def build_folders(root: Path) -> list[Path]:
+    """Those that no report names too."""
+    index = root / "index"
+    return sorted(path for path in index.iterdir() if _BUILD.fullmatch(path.name)) if index.exists() else []
 
 
 def read_report(dataset: Dataset, name: str) -> IndexReport | None:

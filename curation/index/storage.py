@@ -1,7 +1,5 @@
 """An index's files: index/NAME.json names a build folder, and replacing that record publishes the build."""
 
-import hashlib
-import os
 import re
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +14,7 @@ from pairsift.curation.index.items import Halves, Rows, distinct_items
 from pairsift.curation.ranking.hubness import Correction
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.folder import checksum
+from pairsift.curation.store.index_cache import local_index_folder
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import IndexReport, Modality, ShardPin
 
@@ -28,7 +27,7 @@ class Build:
 
     def __init__(self, dataset: Dataset, name: str, dimensions: int) -> None:
         self.home, self.dimensions = dataset.root / "index" / name, dimensions
-        self.folder = folder = _local_folder(dataset) / name
+        self.folder = folder = local_index_folder(dataset.root) / name
         self.vectors_path, self.codes_path = folder / "vectors.f16", folder / "codes.u8"
         self.items_path, self.index_path = folder / "items.arrow", folder / "index.faiss"
 
@@ -36,13 +35,14 @@ class Build:
     def of(cls, dataset: Dataset, report: IndexReport) -> "Build":
         build = cls(dataset, report.build, report.dimensions)
         if is_remote(build.home) and not all((build.folder / name).exists() for name in report.files):
-            _remove_builds(build.folder.parent, report.build[:-33], report.build)
             for name in report.files:
                 with drafting(build.folder / name) as draft:
                     copy_file(build.home / name, draft)
         return build
 
     def write_items(self, dataset: Dataset, modality: Modality, correction: Correction | None) -> list[ShardPin]:
+        if is_remote(self.home):  # a local folder that the store knows nothing of would be taken for a stale copy
+            write_whole(self.home / "begun", "")
         self.folder.mkdir(parents=True)
         pins, count, writer = [], 0, None
         with self.vectors_path.open("wb") as file:
@@ -101,7 +101,7 @@ class Build:
 
 
 def drop_builds(dataset: Dataset, name: str, keep: str | None) -> None:
-    for parent in {dataset.root / "index", _local_folder(dataset)}:
+    for parent in {dataset.root / "index", local_index_folder(dataset.root)}:
         _remove_builds(parent, name, keep)
 
 
@@ -109,10 +109,3 @@ def _remove_builds(parent: Path, name: str, keep: str | None) -> None:
     for other in parent.iterdir() if parent.exists() else ():
         if re.fullmatch(f"{name}-[0-9a-f]{{32}}", other.name) and other.name != keep:
             remove_tree(other)
-
-
-def _local_folder(dataset: Dataset) -> Path:
-    if not is_remote(dataset.root):
-        return dataset.root / "index"
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pairsift")
-    return cache / hashlib.sha256(str(dataset.root).encode()).hexdigest()[:16]

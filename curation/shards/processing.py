@@ -13,10 +13,10 @@ from pairsift.curation.shards.gathering import image_outcomes
 from pairsift.curation.shards.items import Outcome, rejection
 from pairsift.curation.shards.job import Job, ShardTask
 from pairsift.curation.shards.planned import PlannedShard
-from pairsift.curation.shards.revision import revise
+from pairsift.curation.shards.revision import Revision
 from pairsift.curation.shards.stopwatch import Stopwatch
 from pairsift.curation.shards.workshop import Workshop
-from pairsift.curation.store.folder import shard_name
+from pairsift.curation.store.takedowns import with_file_marks
 from pairsift.schemas.manifest import KEPT, Commit
 from pairsift.schemas.reasons import Reason, Rejected
 
@@ -69,11 +69,11 @@ def _outcomes(
     stopwatch: Stopwatch,
     on_room: Callable[[], None],
 ) -> Generator[list[Outcome]]:
-    plan = planned.rows
+    plan, revision = planned.rows, Revision(earlier, job, task) if earlier else None
     pending = set(range(len(plan)))
-    listed = np.flatnonzero(workshop.takedowns.covers(plan)).tolist()
+    listed = np.flatnonzero(workshop.takedowns.covers(with_file_marks(plan, plan))).tolist()
     taken_down = (rejection(position, Rejected(Reason.TAKEN_DOWN, "")) for position in listed)
-    for outcome in chain(_carried_over(earlier, job, task) if earlier else (), taken_down, planned.settled()):
+    for outcome in chain(revision.carried_over() if revision else (), taken_down, planned.settled()):
         if outcome.position in pending:
             pending.remove(outcome.position)
             yield [outcome]
@@ -81,11 +81,6 @@ def _outcomes(
     for position, problem in apply_filters(filters, plan, sorted(pending)):
         pending.remove(position)
         yield [rejection(position, problem)]
-    yield from image_outcomes(plan, sorted(pending), job, task, workshop, stopwatch, on_room)
-
-
-def _carried_over(earlier: Commit, job: Job, task: ShardTask) -> Generator[Outcome]:
-    prefix = shard_name(task.shard)
-    for key, result, image in job.layout.results(job.folder.root, task.shard, task.damaged):
-        if outcome := revise(Outcome(int(key.removeprefix(prefix)), result, image), earlier, job, task):
-            yield outcome
+    with closing(image_outcomes(plan, sorted(pending), job, task, workshop, stopwatch, on_room)) as chunks:
+        for outcomes in chunks:
+            yield list(map(revision.settled, outcomes)) if revision else outcomes

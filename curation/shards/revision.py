@@ -1,9 +1,13 @@
 """Which shards a run has work in, and which of a committed shard's rows it does again."""
 
+from collections.abc import Generator
+
 from pairsift.curation.filters.threshold import SCORE_TOLERANCE, below_threshold
 from pairsift.curation.shards.items import Outcome, rejection
 from pairsift.curation.shards.job import Job, ShardTask
 from pairsift.curation.store.damage import ShardState
+from pairsift.curation.store.folder import shard_name
+from pairsift.curation.store.layout import Result
 from pairsift.schemas.manifest import Commit
 from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import TRANSIENT, Reason, Rejected
@@ -19,28 +23,52 @@ def needs_revision(state: ShardState, options: FetchOptions, threshold: float | 
     return state.threshold != threshold or bool(state.damaged or retried_reasons(options) & state.outcomes)
 
 
-def revise(outcome: Outcome, earlier: Commit, job: Job, task: ShardTask) -> Outcome | None:
-    """A row's outcome in the next generation, or None if the row must be done again."""
-    reason, score = outcome.result.get("reason"), outcome.result.get("similarity")
-    was_scored = reason in (None, Reason.LOW_SIMILARITY)
-    if task.placeholders:
-        if was_scored and outcome.result["sha256"] in task.placeholders:
-            problem = Rejected(Reason.PLACEHOLDER, "one flat picture behind many URLs and captions")
-            return rejection(outcome.position, problem, outcome.result)
-        return outcome
-    if reason in retried_reasons(job.options):
-        return None
-    if earlier.threshold == job.threshold:
-        return outcome
-    if not was_scored:
-        return None if reason == Reason.NO_CAPTION and job.threshold is None else outcome
-    if (
-        score is not None
-        and job.threshold is not None
-        and not earlier.exact
-        and abs(score - job.threshold) <= SCORE_TOLERANCE
-    ):
-        return None
-    if objection := below_threshold(score, job.threshold):
-        return rejection(outcome.position, objection, outcome.result)
-    return None if reason else outcome
+class Revision:
+    """A committed shard's rows in its next generation."""
+
+    def __init__(self, earlier: Commit, job: Job, task: ShardTask) -> None:
+        self._earlier, self._job, self._task = earlier, job, task
+        # Close calls that are being scored again, each with what its stored score alone would make of it.
+        self._fallbacks: dict[int, Outcome] = {}
+
+    def carried_over(self) -> Generator[Outcome]:
+        """The rows that need not be done again."""
+        job, task = self._job, self._task
+        for key, result, image in job.layout.results(job.folder.root, task.shard, task.damaged):
+            if outcome := self._revised(Outcome(int(key.removeprefix(shard_name(task.shard))), result, image)):
+                if self._is_close_call(result):
+                    self._fallbacks[outcome.position] = outcome
+                else:
+                    yield outcome
+
+    def settled(self, outcome: Outcome) -> Outcome:
+        """A row that was done again. What was stored gives way only to a new score for the very same image."""
+        stored, new = self._fallbacks.pop(outcome.position, None), outcome.result
+        if stored is None or new.get("reason") == Reason.TAKEN_DOWN:
+            return outcome
+        was_scored = new.get("reason") in (None, Reason.LOW_SIMILARITY)
+        return outcome if was_scored and new["sha256"] == stored.result["sha256"] else stored
+
+    def _revised(self, outcome: Outcome) -> Outcome | None:
+        job, reason = self._job, outcome.result.get("reason")
+        was_scored = reason in (None, Reason.LOW_SIMILARITY)
+        if self._task.placeholders:
+            if was_scored and outcome.result["sha256"] in self._task.placeholders:
+                problem = Rejected(Reason.PLACEHOLDER, "one flat picture behind many URLs and captions")
+                return rejection(outcome.position, problem, outcome.result)
+            return outcome
+        if reason in retried_reasons(job.options):
+            return None
+        if self._earlier.threshold == job.threshold:
+            return outcome
+        if not was_scored:
+            return None if reason == Reason.NO_CAPTION and job.threshold is None else outcome
+        if objection := below_threshold(outcome.result.get("similarity"), job.threshold):
+            return rejection(outcome.position, objection, outcome.result)
+        return None if reason else outcome
+
+    def _is_close_call(self, result: Result) -> bool:
+        score, threshold = result.get("similarity"), self._job.threshold
+        if score is None or threshold is None or threshold == self._earlier.threshold or self._earlier.exact:
+            return False
+        return result.get("reason") in (None, Reason.LOW_SIMILARITY) and abs(score - threshold) <= SCORE_TOLERANCE

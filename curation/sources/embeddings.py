@@ -40,7 +40,7 @@ class ArrayFile:
             array = self.load()
             return array.shape, array.dtype
         with self._reading(), open_sparingly(self.path) as opened:
-            file = zipfile.ZipFile(opened).open(f"{self.member}.npy") if self.member else opened
+            file = zipfile.Path(opened, f"{self.member}.npy").open("rb") if self.member else opened
             read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
             shape, _, dtype = read_header(file)
             return shape, dtype

@@ -3,8 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+
+import pyarrow as pa
 
 from pairsift.curation.sources.columns import as_text, plain_name
 from pairsift.curation.sources.dialect import MAX_TITLE_LINES, SEPARATORS, is_url
@@ -14,6 +16,7 @@ from pairsift.curation.sources.text_lines import line_blocks
 from pairsift.schemas.errors import PairsiftError
 
 MAX_SHEET_BYTES = 1_000_000_000
+_COMMENT, _SEPARATOR, _SEPARATOR_IN_URL = re.compile(r"\s+#"), re.compile(r"[\n\t,;]"), re.compile(r"[\n\t]|[,;] ")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 
 
@@ -60,30 +63,34 @@ def _repeats_header(row: list[str], header: list[str]) -> bool:
     return len(row) == len(header) and all(plain_name(cell) == name for cell, name in zip(row, header, strict=True))
 
 
-def read_entries(path: Path, columns: Collection[str]) -> list[str]:
-    """The values in a table's `columns`, or the lines of a plain list."""
-    names = {plain_name(name) for name in columns}
+def read_rows(path: Path, columns: Collection[str], also: Collection[str] = ()) -> list[dict[str, str]]:
+    """A table's filled cells under `columns` and `also`, by plain names. A plain list's lines have the name ""."""
+    wanted, names = set(map(plain_name, columns)), set(map(plain_name, [*columns, *also]))
+    records: Sequence[Mapping[str, str | None]] | None
     if path.suffix.lower() == ".parquet":
         with reading(path):
-            chosen = [
-                as_text(table[name])
-                for table in read_parquet(path)
-                for name in table.column_names
-                if plain_name(name) in names
-            ]
-        entries = [cell.strip() for column in chosen for cell in column.drop_null().to_pylist()]
+            records = [record for table in read_parquet(path) for record in _text_records(table, names)]
     else:
         lines = [line for line in read_lines(path) if not line.lstrip().startswith("#")]
-        records = find_records(lines, columns, path)
-        if records is None:
-            entries = [re.split(r"\s+#", line)[0].strip(" \t,;\"'\xa0") for line in lines]
-        else:
-            entries = [cell for record in records for name, cell in record.items() if name in names]
-    for entry in entries:
-        if "\n" in entry or "\t" in entry or (re.search(r"[,;] " if is_url(entry) else r"[,;]", entry)):
+        if (records := find_records(lines, columns, path)) is None:
+            records = [{"": _COMMENT.split(line)[0].strip(" \t,;\"'\xa0")} for line in lines]
+            wanted = names = {""}
+    rows = [
+        {name: cell.strip() for name, cell in each.items() if name in names and cell and cell.strip()}
+        for each in records
+    ]
+    rows = [row for row in rows if not wanted.isdisjoint(row)]
+    for cell in (cell for row in rows for name, cell in row.items() if name in wanted):
+        if _SEPARATOR.search(cell) and (not is_url(cell) or _SEPARATOR_IN_URL.search(cell)):
             raise PairsiftError(
-                f"{path} has several values in {entry[:80]!r}. Write one on each line, or add a header such as `url`."
+                f"{path} has several values in {cell[:80]!r}. Write one on each line, or add a header such as `url`."
             )
-    if not any(entries):
+    if not rows:
         raise PairsiftError(f"{path} lists nothing. Write one entry on each line, or name a column {min(columns)}.")
-    return [entry for entry in entries if entry]
+    return rows
+
+
+def _text_records(table: pa.Table, names: Collection[str]) -> list[dict[str, str | None]]:
+    chosen = {plain_name(name): as_text(table[name]) for name in table.column_names if plain_name(name) in names}
+    records: list[dict[str, str | None]] = pa.table(chosen).to_pylist()
+    return records

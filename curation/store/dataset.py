@@ -18,6 +18,7 @@ from pairsift.curation.files import file_sizes, is_remote, open_sparingly
 from pairsift.curation.sources.discovery import reading
 from pairsift.curation.store.dataset_layout import shard_files
 from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.index_cache import drop_stale_copies
 from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import KEPT, Manifest, ModelRecord
@@ -29,6 +30,7 @@ def read_dataset_manifest(root: Path) -> tuple[Manifest, ModelRecord]:
     manifest = OutputFolder(root, root).read_manifest()
     if manifest is None or manifest.model is None:
         raise PairsiftError(f"{root} is not a dataset. Make one with `pairsift curate` or `pairsift import`.")
+    drop_stale_copies(root)
     return manifest, manifest.model
 
 

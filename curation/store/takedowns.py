@@ -1,95 +1,119 @@
-"""What a dataset must never hold again. URLs are kept only as hashes."""
+"""What a dataset must never hold again. URLs and paths are kept only as hashes."""
 
 import hashlib
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from functools import reduce
+from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from pairsift.curation.fetch.guards import domain_of, parent_domains, parse_url
+from pairsift.curation.fetch.guards import parent_domains, parse_url
 from pairsift.curation.files import drafting, readable
 from pairsift.curation.sources.discovery import reading
-from pairsift.curation.sources.sheets import read_entries
-from pairsift.curation.sources.source import IMAGE_SUFFIXES
 from pairsift.curation.store.folder import OutputFolder
-from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.reasons import Rejected
+from pairsift.schemas.reasons import Reason, Rejected
 from pairsift.schemas.tables import HASHES
 
-_COLUMNS = ("uid", "url", "image_url", "path", "domain", "host", "hash", *HASHES, *(f"url_{name}" for name in HASHES))
-_DIGEST = re.compile(r"(?:(?:md5|sha-?1|sha-?256):)?([0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{64})")
+UID, DOMAIN, _MARK = "uid:", "domain:", "mark:"
+# The columns of a plan from which `with_file_marks` tells the rows that name a plain file.
+MARK_COLUMNS = ["mark", "member", "offset", "reason"]
 _AUTHORITY = re.compile(r"[A-Za-z]+://[^/?#]*")
-_UID, _DOMAIN = "uid:", "domain:"
 
 
 @dataclass(frozen=True)
 class Takedowns:
-    """Each entry is a hex digest, `uid:ID` or `domain:NAME`."""
+    """Each entry is a hex digest, `uid:ID`, `domain:NAME` or `mark:MARK`."""
 
     entries: frozenset[str] = frozenset()
-
-    @classmethod
-    def from_list(cls, path: Path) -> "Takedowns":
-        return cls(frozenset(entry for text in read_entries(path, _COLUMNS) for entry in _entries(text, path)))
 
     @classmethod
     def of(cls, folder: OutputFolder) -> "Takedowns":
         path = folder.state / "takedowns.parquet"
         with reading(path):
-            return cls(frozenset(pq.read_table(readable(path))["entry"].to_pylist() if path.exists() else ()))
+            return cls(frozenset(pq.read_table(readable(path))["entry"].to_numpy() if path.exists() else ()))
 
     def save(self, folder: OutputFolder) -> None:
         if self.entries:
             with drafting(folder.state / "takedowns.parquet") as draft:
-                pq.write_table(pa.table({"entry": sorted(self.entries)}), draft)
+                pq.write_table(pa.table({"entry": list(self.entries)}).sort_by("entry"), draft)
+
+    def close(self) -> None:
+        """A worker closes what its tasks have shared."""
 
     def plus(self, entries: Iterable[str]) -> "Takedowns":
-        return Takedowns(self.entries.union(entries))
+        """The same object, if they are all here already."""
+        return Takedowns(self.entries | new) if (new := set(entries) - self.entries) else self
 
-    def covers_image(self, facts: dict[str, object]) -> bool:
+    def covers_image(self, facts: Mapping[str, object]) -> bool:
         return any(facts.get(name) in self.entries for name in HASHES)
 
     def covers(self, rows: pa.Table) -> NDArray[np.bool_]:
-        """Which rows are listed, by their uid, their URL, or the hashes of their image where they have those."""
+        """Which rows are listed, by their uid, their URL, or their file's hashes or mark where they have those."""
         covered = np.zeros(len(rows), bool)
-        if not self.entries or not len(rows):
-            return covered
-        for name in {*HASHES} & {*rows.column_names}:
-            covered |= [digest in self.entries for digest in rows[name].to_pylist()]
-        covered |= [f"{_UID}{uid}".lower() in self.entries for uid in rows["uid"].to_pylist()]
-        urls = rows["url"].fill_null("").to_pylist()
-        covered |= [bool(url) and any(url_digest(url, name) in self.entries for name in HASHES) for url in urls]
-        origins = [found[0] if (found := _AUTHORITY.match(url)) else "" for url in urls]
-        blocked = {origin for origin in set(origins) if self._covers_host(origin)}
-        return covered | [origin in blocked for origin in origins]
+        covered[[position for position, _ in self.matches(rows)]] = True
+        return covered
 
-    def _covers_host(self, origin: str) -> bool:
-        try:
-            return any(f"{_DOMAIN}{domain}" in self.entries for domain in parent_domains(parse_url(origin)))
-        except Rejected:
-            return False
+    def matches(self, rows: pa.Table) -> Iterator[tuple[int, str]]:
+        """The position of each row that is listed, with each entry that lists it."""
+        if not self.entries:
+            return
+        own = [*{*HASHES} & {*rows.column_names}]
+        marks = rows["file_mark"].to_pylist() if "file_mark" in rows.column_names else [None] * len(rows)
+        domains: dict[str, list[str]] = {}
+        columns = (rows[name].to_pylist() for name in ("uid", "image_id", "url", *own))
+        for position, (mark, uid, image_id, url, *names) in enumerate(zip(marks, *columns, strict=True)):
+            names += [uid := str(uid).lower(), UID + uid, mark and _MARK + mark]
+            if url:
+                names += [digest_of(spelling, name) for spelling in spellings(url) for name in HASHES]
+                if origin := _AUTHORITY.match(url):
+                    if origin[0] not in domains:
+                        domains[origin[0]] = _domain_entries(origin[0])
+                    names += domains[origin[0]]
+                else:
+                    names.append(_place_entry(url, image_id))
+            yield from ((position, entry) for entry in self.entries.intersection(names))
 
 
-def url_digest(url: str, algorithm: str = "sha256") -> str:
-    return hashlib.new(algorithm, url.encode(), usedforsecurity=False).hexdigest()
+def digest_of(text: str, algorithm: str = "sha256") -> str:
+    return hashlib.new(algorithm, text.encode(), usedforsecurity=False).hexdigest()
 
 
-def _entries(text: str, path: Path) -> list[str]:
-    if digest := _DIGEST.fullmatch(text.lower()):
-        return [digest[1], _UID + digest[1]]
-    if text.lower().endswith(tuple(IMAGE_SUFFIXES)) or "/" in text.rstrip("/").partition("://")[2]:
-        return [url_digest(text)]
-    if "://" not in text and "/" in text.rstrip("/"):  # a local path, or a URL typed without its scheme
-        return [url_digest(prefix + text) for prefix in ("", "http://", "https://")]
-    if "?" in text:
-        return [url_digest(text)]
-    if "." not in text:
-        return [_UID + text.lower()]
-    if domain := domain_of(text):
-        return [_DOMAIN + domain, _UID + text.lower()]
-    raise PairsiftError(f"{path}: {text[:100]!r} is not a uid, URL, domain or hash. Write one on each line.")
+def spellings(url: str) -> set[str]:
+    """As written, and in one form for all the ways in which browsers and file systems write the same letters."""
+    return {url} if url.isascii() and "%" not in url else {url, unicodedata.normalize("NFC", unquote(url))}
+
+
+def with_file_marks(rows: pa.Table, plan: pa.Table) -> pa.Table:
+    """`plan` has the same rows. The mark of an image inside an archive is the whole archive's, and is left out."""
+    is_plain = reduce(pc.and_, (plan[name].is_null() for name in MARK_COLUMNS[1:]))
+    return rows.append_column("file_mark", pc.if_else(is_plain, plan["mark"], None))
+
+
+def same_image_entries(row: Mapping[str, Any]) -> list[str]:
+    """Entries for the other rows with this row's image. Those rejected before it was read have no hash to go by."""
+    entries = []
+    if url := row["url"]:
+        entries.append(digest_of(url) if _AUTHORITY.match(url) else _place_entry(url, row["image_id"]))
+    if row.get("reason") not in (Reason.PLACEHOLDER, Reason.NOT_AN_IMAGE):
+        entries += filter(None, [row.get("sha256"), row.get("file_mark") and _MARK + row["file_mark"]])
+    return entries
+
+
+def _place_entry(path: str, image_id: str | None) -> str:
+    """Two folders can each have a 1.jpg."""
+    return digest_of(f"{path}\n{image_id}")
+
+
+def _domain_entries(origin: str) -> list[str]:
+    try:
+        return [DOMAIN + domain for domain in parent_domains(parse_url(origin))]
+    except Rejected:
+        return []

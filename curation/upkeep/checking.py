@@ -4,26 +4,31 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import file_sizes, readable
-from pairsift.curation.index.reports import report_paths
+from pairsift.curation.files import file_sizes, local_copy, open_sparingly, readable
+from pairsift.curation.index.reports import build_folders, report_paths
 from pairsift.curation.store.damage import note_damage
 from pairsift.curation.store.dataset import read_dataset_manifest
 from pairsift.curation.store.dataset_layout import shard_files
 from pairsift.curation.store.folder import DamagedRecord, OutputFolder, checksum, key_digits, shard_name
+from pairsift.curation.store.stored_shard import IMAGE_COLUMNS, StoredShard
 from pairsift.curation.store.takedowns import Takedowns
+from pairsift.curation.upkeep.matching import SweepTask, due_rows
 from pairsift.schemas.dataset_options import Findings
 from pairsift.schemas.index import IndexReport
 from pairsift.schemas.manifest import KEPT, Commit, Manifest
-from pairsift.schemas.tables import HASHES
+from pairsift.schemas.reasons import Reason
 
 _REMAKE = "Run the command that made the dataset again. It redoes only what is lost."
 _REINDEX = "Run `pairsift index --rebuild`."
 _FINISH_REMOVAL = "Run `pairsift remove` again."
+_FINISH_RUN = "Run the command that was cut short again."
 _TIDY = "Move files that were not committed out of the dataset: a query over the folder would read them."
 _RESTORE_PLAN = "Restore the plan from a copy. The pairs are sound without it, but retries and repairs need it."
 Problem = tuple[str, str, str]  # the file, what is wrong, and what to do
@@ -32,7 +37,8 @@ Problem = tuple[str, str, str]  # the file, what is wrong, and what to do
 class _Checker:
     def __init__(self, folder: OutputFolder, manifest: Manifest) -> None:
         self._folder, self._manifest, self._takedowns = folder, manifest, Takedowns.of(folder)
-        self._generations = folder.generations()
+        self._generations, self._staged = folder.generations(), folder.staged_attempts()
+        self.taken_down_keys: set[str] = set()
 
     def shard(self, shard: int) -> tuple[Commit | None, list[Problem]]:
         folder, generation = self._folder, self._generations.get(shard, 0)
@@ -43,18 +49,21 @@ class _Checker:
             return None, [(record, "cannot be read", _REMAKE)]
         if commit is None:
             return None, [(record, "is missing: the shard is unfinished", _REMAKE)]
-        folder.publish(commit)
-        problems = [
-            (name, fault, _REMAKE)
-            for name, file in commit.files.items()
-            if (fault := _fault(folder.root / name, file.sha256))
-        ]
-        return commit, problems or list(self._disagreements(commit))
+        if commit.attempt in self._staged and any(
+            folder.path_of(name, commit.attempt) != folder.root / name for name in commit.files
+        ):
+            return commit, [(record, "is committed, but its files have yet to be moved into place", _FINISH_RUN)]
+        with ExitStack() as stack:
+            paths = {name: folder.root / name for name in commit.files}
+            if (tar := paths.get(images := shard_files(shard).images)) and tar.is_file():
+                paths[images] = stack.enter_context(local_copy(tar))
+            faults = ((name, _fault(paths[name], file.sha256)) for name, file in commit.files.items())
+            problems = [(name, fault, _REMAKE) for name, fault in faults if fault]
+            return commit, problems or list(self._disagreements(commit, paths[images]))
 
-    def _disagreements(self, commit: Commit) -> Iterator[Problem]:
+    def _disagreements(self, commit: Commit, images: Path) -> Iterator[Problem]:
         root, names = self._folder.root, shard_files(commit.shard)
-        columns = ["key", "uid", "url", "image_offset", "image_length", "image_crc32", *HASHES]
-        pairs = pq.ParquetFile(readable(root / names.pairs)).read(columns)
+        pairs = pq.ParquetFile(readable(root / names.pairs)).read(["key", *IMAGE_COLUMNS])
         rejects = pq.ParquetFile(readable(root / names.rejects)).read(["key", "reason"])
         keys = sorted(pairs["key"].to_pylist() + rejects["key"].to_pylist())
         digits = key_digits(self._manifest.settings["shard_size"])
@@ -70,22 +79,47 @@ class _Checker:
                     raise ValueError
             except (OSError, ValueError):
                 yield f"plan/{plan.name}", "is missing or damaged", _RESTORE_PLAN
-        with (root / names.images).open("rb") as tar:
-            for row in pairs.select(columns[3:6]).drop_null().sort_by("image_offset").to_pylist():
+        with images.open("rb") as tar:
+            for row in pairs.select(IMAGE_COLUMNS).drop_null().sort_by("image_offset").to_pylist():
                 tar.seek(row["image_offset"])
                 if zlib.crc32(tar.read(row["image_length"])) != row["image_crc32"]:
                     yield names.images, "does not hold the images that the pairs point to", _REMAKE
                     break
-        if np.any(self._takedowns.covers(pairs)):
-            yield names.pairs, "holds rows that were taken down", _FINISH_REMOVAL
+        if self._takedowns.entries:
+            self.taken_down_keys.update(
+                rejects.filter(pc.field("reason") == Reason.TAKEN_DOWN.value)["key"].to_pylist()
+            )
+            task = SweepTask(StoredShard(self._folder, commit.shard), commit.generation)
+            for part, rows in due_rows(task, self._takedowns):
+                if len(rows):
+                    yield getattr(names, part), "holds rows that were taken down", _FINISH_REMOVAL
+
+    def traces(self) -> Iterator[Problem]:
+        """Where else rows that were taken down may be. For when the shards have been checked."""
+        if not self._takedowns.entries:
+            return
+        root = self._folder.root
+        leftovers = [*self._folder.leftovers(), *(self._folder.staging / name for name in sorted(self._staged))]
+        for build in build_folders(root):
+            try:
+                with open_sparingly(build / "items.arrow") as file:
+                    keys = pa.ipc.open_file(file).read_all()["key"]
+            except (OSError, pa.ArrowException):
+                leftovers.append(build)
+                continue
+            if pc.any(pc.is_in(keys, pa.array(self.taken_down_keys, pa.string()))).as_py():
+                yield f"index/{build.name}", "holds rows that were taken down", _FINISH_REMOVAL
+        for path in leftovers:
+            name = path.relative_to(root).as_posix()
+            yield name, "is unfinished work, and may hold rows that were taken down", _FINISH_REMOVAL
 
 
 def check(root: Path, on_rows: Callable[[int], None]) -> Findings:
     folder, manifest = OutputFolder(root, root), read_dataset_manifest(root)[0]
     problems: list[Problem] = []
-    counts, damaged = Counter[str](), {}
+    counts, damaged, checker = Counter[str](), {}, _Checker(folder, manifest)
     with ThreadPoolExecutor(8) as pool:  # hashing releases the interpreter's lock
-        for commit, found in pool.map(_Checker(folder, manifest).shard, range(manifest.shards)):
+        for commit, found in pool.map(checker.shard, range(manifest.shards)):
             problems += found
             if commit:
                 counts.update(commit.counts)
@@ -99,7 +133,7 @@ def check(root: Path, on_rows: Callable[[int], None]) -> Findings:
     for part in ("pairs", "rejects", "images"):
         names = [f"{part}/{name}" for name in file_sizes(root / part) if name.endswith((".parquet", ".tar"))]
         problems += [(name, "was not committed", _TIDY) for name in names if name not in expected]
-    problems += _index_problems(root)
+    problems += [*_index_problems(root), *checker.traces()]
     return Findings(
         ok=not problems,
         shards=manifest.shards,

@@ -11,6 +11,7 @@ import pytest
 import pairsift
 from pairsift import PairsiftError
 from pairsift.curation.store.shard_tables import ShardTables
+from pairsift.curation.store.takedown_lists import read_takedown_list
 from pairsift.curation.store.takedowns import Takedowns
 from tests.support.commands import run
 from tests.support.data import bytes_in, dataset_rows, outcomes, small_jpeg, stored_image, table, write_list
@@ -35,6 +36,11 @@ def made(web, tmp_path):
 def takedown_list(tmp_path, *entries):
     (path := tmp_path / "takedowns.txt").write_text("\n".join(entries))
     return path
+
+
+def covered_by(path, urls):
+    takedowns = Takedowns().plus(entry for entries in read_takedown_list(path).values() for entry in entries)
+    return takedowns.covers(pa.table({"uid": urls, "image_id": urls, "url": urls})).tolist()
 
 
 def test_no_byte_is_left_and_nothing_brings_a_row_back(made, web, tmp_path):
@@ -120,6 +126,10 @@ def test_a_blocklist_stops_the_download_and_only_listed_spares_copies(made, web,
         'Takedowns, March\nURL;Domain;Reason\n"http://a.test/1,2.jpg";;sent by good.test\n;*.bad.test;\n;;\n',
         ',url\n,"http://a.test/1,2.jpg"\n,url\n,bad.test\n',
         '"http://a.test/1,2.jpg",\nhttps://bad.test/,\n',
+        'url,host\n"http://a.test/1,2.jpg",a.test\n,bad.test\n',
+        "Domain\tUID\tMD5\tURL\ngood.test\tx\t\t\na.test\t\t\thttp://a.test/1,2.jpg\nbad.test\nnotbad.test\t\t"
+        + 32 * "0",
+        "a.test/1%2C2.jpg\nbad.test",
     ],
 )
 def test_lists_as_people_save_them(tmp_path, text):
@@ -130,16 +140,21 @@ def test_lists_as_people_save_them(tmp_path, text):
         "http://notbad.test/",
         "http://good.test/",
     ]
-    covered = Takedowns.from_list(takedown_list(tmp_path, text)).covers(pa.table({"uid": urls, "url": urls}))
-    assert covered.tolist() == [True, True, False, False, False]
+    assert covered_by(takedown_list(tmp_path, text), urls) == [True, True, False, False, False]
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("", "lists nothing"), ("a.test, b.test", "several values"), ("see a.test", "not a uid")]
+    ("text", "message"),
+    [
+        ("", "lists nothing"),
+        ("a.test, b.test", "several values"),
+        ("see a.test", "not a uid"),
+        ("image_id,host\n7,a.test", "one image or the whole domain"),
+    ],
 )
 def test_an_unclear_list_is_refused(tmp_path, text, message):
     with pytest.raises(PairsiftError, match=message):
-        Takedowns.from_list(takedown_list(tmp_path, text))
+        read_takedown_list(takedown_list(tmp_path, text))
 
 
 def flip_a_byte(path):
