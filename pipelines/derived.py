@@ -14,7 +14,7 @@ from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.resuming import begin
 from pairsift.curation.store.takedowns import Takedowns
-from pairsift.curation.subsets.choosing import check_rules, write_verdicts
+from pairsift.curation.subsets.choosing import check_rules, require_same_verdicts, write_verdicts
 from pairsift.pipelines.each import run_each, run_shard_work
 from pairsift.pipelines.progress import Progress, committing
 from pairsift.pipelines.removal import block, sweep
@@ -43,8 +43,14 @@ def select(parent: Dataset, others: list[Dataset], output: Path, options: Select
     wanted.threshold = max((value for value in (cut, asked) if value is not None), default=None)
 
     def run(folder: OutputFolder, tasks: list[DeriveTask]) -> None:
+        if not tasks and not options.where:
+            return
         progress.stage("Choosing rows")
         write_verdicts(parent, others, options, folder)
+        if options.where:
+            require_same_verdicts(parent, folder, parent.generations.keys() - {task.shard for task in tasks})
+        if not tasks:
+            return
         with committing(folder, "Writing shards", parent.counts.total(), len(tasks), progress):
             run_shard_work(select_shard, tasks, options)
 
@@ -59,6 +65,8 @@ def embed(parent: Dataset, output: Path, options: EmbedOptions, progress: Progre
     wanted.model, wanted.threshold = checkpoint.record, None
 
     def run(folder: OutputFolder, tasks: list[DeriveTask]) -> None:
+        if not tasks:
+            return
         placement = place(options, len(tasks), cores_for_model(checkpoint, options, options))
         with committing(folder, "Embedding", parent.counts.total(), len(tasks), progress):
             # One shard is read or written while another is embedded.
@@ -104,8 +112,7 @@ def _derive(
             for shard, read in parent.generations.items()
             if (generation := generation_to_write(states, shard)) is not None
         ]
-        if tasks:
-            run(folder, tasks)
+        run(folder, tasks)
         counts = finish(folder, options, progress)
     processed = counts.total() - before.total() or len(tasks)
     return Summary.of(output, counts, processed, wanted.threshold, time.monotonic() - started)

@@ -1,15 +1,18 @@
 """`select`'s rules, each a query that adds to the table `verdicts`. A pair gets the first reason that applies."""
 
+from collections.abc import Collection
+
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import drafting
+from pairsift.curation.files import drafting, readable
 from pairsift.curation.shards.deriving import verdicts_path
 from pairsift.curation.sql import quoted_text
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.curation.store.views import ROW_BITS, open_views
 from pairsift.schemas.dataset_options import SelectOptions
 from pairsift.schemas.errors import PairsiftError, first_line
@@ -102,3 +105,18 @@ def _by_likeness(
         for reason, exact in ((Reason.DUPLICATE, True), (Reason.NEAR_DUPLICATE, False)):
             rows = f"placed_pairs JOIN copies USING (image_id) WHERE exact = {exact}"
             _drop(connection, rows, reason, "'of image ' || original")
+
+
+def require_same_verdicts(parent: Dataset, folder: OutputFolder, shards: Collection[int]) -> None:
+    """For shards that an earlier run wrote. A condition can read other files, and those may have changed since."""
+    for shard in parent.shards.keys() & shards:
+        verdicts = pq.ParquetFile(readable(verdicts_path(folder, shard))).read(["reason"])["reason"].to_pylist()
+        rejects = pq.ParquetFile(readable(StoredShard(folder, shard).rejects)).read(["key", "reason"])
+        stored = dict(zip(*(column.to_pylist() for column in rejects.columns), strict=True))
+        for key, reason in zip(parent.read(shard, ["key"])["key"].to_pylist(), verdicts, strict=True):
+            if stored.get(key) not in (reason, Reason.TAKEN_DOWN):
+                folder.clear_staging()
+                raise PairsiftError(
+                    f"--where now keeps other rows than when {folder.root} was made: it reads a file that has "
+                    "changed, or is random. Use a new folder."
+                )

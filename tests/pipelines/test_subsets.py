@@ -207,3 +207,22 @@ def test_the_report_is_self_contained_and_shows_images_only_on_request(dataset, 
     (tmp_path / "mine.html").write_text("mine")
     with pytest.raises(PairsiftError, match="not a report"):
         pairsift.report(dataset, tmp_path / "mine.html")
+
+
+def test_a_condition_whose_file_has_changed_is_not_called_complete(dataset, tmp_path):
+    uids, chosen = [row["uid"] for row in table(dataset, "pairs")], tmp_path / "chosen.csv"
+    rule = {"where": f"uid IN (SELECT uid FROM '{chosen}')"}
+    chosen.write_text("\n".join(["uid", *uids[:3]]))
+    assert pairsift.select(dataset, tmp_path / "out", **rule).kept == 3
+    assert pairsift.select(dataset, tmp_path / "out", **rule).processed == 0
+    chosen.write_text("\n".join(["uid", *uids[1:4]]))
+    with pytest.raises(PairsiftError, match="reads a file that has changed"):
+        pairsift.select(dataset, tmp_path / "out", **rule)
+    assert [row["uid"] for row in table(tmp_path / "out", "pairs")] == uids[:3] and pairsift.check(tmp_path / "out").ok
+
+
+@pytest.mark.parametrize(("sample", "message"), [(1.0, "one pair or all"), ("1.00", "one pair or all"), (2.5, "whole")])
+def test_an_ambiguous_sample_is_refused(dataset, tmp_path, sample, message):
+    with pytest.raises(PairsiftError, match=message):
+        pairsift.select(dataset, tmp_path / "out", sample=sample)
+    assert pairsift.select(dataset, tmp_path / "out", sample="1").kept == 1
