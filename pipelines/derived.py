@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
@@ -37,16 +38,18 @@ def select(parent: Dataset, others: list[Dataset], output: Path, options: Select
         )
     check_rules(parent, options)
     rules = options.rules()
-    if others:  # by name and content, never by path
-        rules["exclude"] = {other.require_model_of(parent).root.name: other.digest for other in others}
+    excluded = _by_name(parent, [other.require_model_of(parent) for other in others])
+    if excluded:  # by name and content, never by path
+        rules["exclude"] = {name: other.digest for name, other in excluded.items()}
     wanted = _manifest(parent, "select", rules)
+    wanted.steps[-1].excluded = {name: other.manifest for name, other in excluded.items()}
     wanted.threshold = max((value for value in (cut, asked) if value is not None), default=None)
 
     def run(folder: OutputFolder, tasks: list[DeriveTask]) -> None:
         if not tasks and not options.where:
             return
         progress.stage("Choosing rows")
-        write_verdicts(parent, others, options, folder)
+        write_verdicts(parent, excluded, options, folder)
         if options.where:
             require_same_verdicts(parent, folder, parent.generations.keys() - {task.shard for task in tasks})
         if not tasks:
@@ -55,6 +58,17 @@ def select(parent: Dataset, others: list[Dataset], output: Path, options: Select
             run_shard_work(select_shard, tasks, options)
 
     return _derive(parent, output, wanted, run, options, progress)
+
+
+def _by_name(parent: Dataset, others: list[Dataset]) -> dict[str, Dataset]:
+    """Each gets as much of the end of its path as tells it from the rest."""
+    paths = {other.root.resolve().parts: other for other in others}
+    named = {}
+    for parts, other in paths.items():
+        rest = {*paths, parent.root.resolve().parts} - {parts}
+        length = next(n for n in count(1) if all(parts[-n:] != each[-n:] for each in rest))
+        named["/".join(parts[-length:]) if length > 1 else other.root.name] = other
+    return named
 
 
 def embed(parent: Dataset, output: Path, options: EmbedOptions, progress: Progress) -> Summary:

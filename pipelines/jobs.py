@@ -1,16 +1,18 @@
 """`curate` and `download`: every check that can be made before any work, and then the work."""
 
+import os
 import time
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from dask.system import cpu_count
 
 from pairsift.curation.encoders.checkpoints import Checkpoint, find_checkpoint
 from pairsift.curation.fetch.guards import read_domains
-from pairsift.curation.files import location
+from pairsift.curation.files import is_remote, location
 from pairsift.curation.filters.rows import Condition
 from pairsift.curation.sources.columns import NO_COLUMN, source_name
 from pairsift.curation.sources.discovery import open_sources, reading
@@ -39,6 +41,7 @@ from pairsift.schemas.summary import Summary
 
 # Cores that one Python process keeps busy: the model releases the interpreter's lock for long stretches.
 _CORES_FOR_A_CPU_MODEL, _CORES_FOR_IMAGES = 16, 4
+_SHAPE_THE_ROWS = {"allow_private_hosts", "user_agent_token", "timeout", "max_bytes", "max_pixels", "keep_going"}
 
 
 def curate(inputs: Sequence[str | Path], output: Path, options: CurateOptions, progress: Progress) -> Summary:
@@ -53,6 +56,7 @@ def curate(inputs: Sequence[str | Path], output: Path, options: CurateOptions, p
     checkpoint = find_checkpoint(options.model or DEFAULT_MODEL, stored.model if stored else None)
     threshold = _threshold(options, sources, stored, checkpoint.record.name)
     wanted = Manifest(kind="dataset", model=checkpoint.record, threshold=threshold, settings=options.identity())
+    wanted.run_options = _run_options(options, sources)
 
     layout, cores = DatasetLayout(options.encode_format), cores_for_model(checkpoint, options, options)
     collection = Collection(folder, layout, options, checkpoint, cores, progress, blocklist)
@@ -102,6 +106,16 @@ def _checked_sources(
             if column != NO_COLUMN and source_name(column) not in rows.column_names:
                 raise PairsiftError(f"{source.path} has no column {column!r}. Check {flag(name)}.")
     return sources
+
+
+def _run_options(options: CurateOptions, sources: Sequence[Source]) -> dict[str, Any]:
+    """For the card. A manifest holds no path of this machine, so files are named as they are seen from the input."""
+    given = options.model_dump(mode="json", include=_SHAPE_THE_ROWS, exclude_defaults=True)
+    if options.block_domains:
+        given["block_domains"] = options.block_domains.name
+    if options.root and not is_remote(root := location(options.root)) and not is_remote(sources[0].path):
+        given["root"] = os.path.relpath(root.resolve(), sources[0].path.resolve().parent)
+    return given
 
 
 def _first_rows(source: Source) -> pa.Table:

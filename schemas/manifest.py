@@ -50,6 +50,8 @@ class Step(BaseModel):
     parent_digest: str
     parent_model: str
     parent_threshold: float | None
+    # How each dataset in `options["exclude"]` was made.
+    excluded: dict[str, "Manifest"] = {}
 
 
 class Manifest(BaseModel):
@@ -58,6 +60,8 @@ class Manifest(BaseModel):
     model: ModelRecord | None = None
     threshold: float | None = None
     settings: dict[str, Any]
+    # Options that a later run may change, but without which some rows would not have come out as they did.
+    run_options: dict[str, Any] = {}
     inputs: list[InputRecord] = []
     shards: int = 0
     steps: list[Step] = []

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import shlex
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -13,16 +12,14 @@ from PIL import Image
 
 from pairsift.curation.index.lookup import PairLookup
 from pairsift.curation.reports import plots
+from pairsift.curation.reports.recipe import MOST_INPUTS, recipe
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.views import open_views
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.manifest import Manifest
-from pairsift.schemas.options import CurateOptions, flag
 from pairsift.schemas.reasons import FETCH_FAILURES, Reason
 
 MARK = "Written by pairsift report"
 _STEP, _BANDS, _THUMBNAILS = 0.005, 5, 8
-_MOST_INPUTS = 20
 _HOST = r"lower(regexp_extract(url, '^(?i)https?://(?:[^/?#]*@)?(\[[^\]]*\]|[^/?#:]*)', 1))"
 
 
@@ -40,7 +37,7 @@ def render(dataset: Dataset, thumbnails: bool) -> tuple[str, str]:
     for reason in filter(dataset.counts.__getitem__, Reason):
         funnel.append((reason, dataset.counts[reason], left := left - dataset.counts[reason]))
     facts |= {"dataset": dataset, "rows": dataset.counts.total(), "funnel": funnel, "seconds": seconds.most_common()}
-    facts |= {"recipe": recipe(dataset.manifest), "inputs": dataset.manifest.inputs[:_MOST_INPUTS], "mark": MARK}
+    facts |= {"recipe": recipe(dataset), "inputs": dataset.manifest.inputs[:MOST_INPUTS], "mark": MARK}
     page, card = (
         Environment(
             loader=FileSystemLoader(Path(__file__).parent),
@@ -53,39 +50,6 @@ def render(dataset: Dataset, thumbnails: bool) -> tuple[str, str]:
         for name, escape in (("report.html.jinja", True), ("card.md.jinja", False))
     )
     return page, card
-
-
-def recipe(manifest: Manifest) -> list[str]:
-    """The commands that make the dataset again."""
-    assert manifest.model
-    models = [*(step.parent_model for step in manifest.steps), manifest.model.name]
-    thresholds = [*(step.parent_threshold for step in manifest.steps), manifest.threshold]
-    names = [*(step.parent for step in manifest.steps), "DATASET"]
-    inputs = [record.name for record in manifest.inputs] if len(manifest.inputs) <= _MOST_INPUTS else ["INPUT..."]
-    defaults = CurateOptions().identity()
-    given = {"model": models[0]} | {name: value for name, value in manifest.settings.items() if value != defaults[name]}
-    curated = "encode_format" in manifest.settings
-    if curated:
-        given["threshold"] = "none" if thresholds[0] is None else thresholds[0]
-        for role in ("url", "caption"):
-            columns = {record.columns.get(role, role) for record in manifest.inputs}
-            given |= {f"{role}_col": columns.pop() or "none"} if len(columns) == 1 and role not in columns else {}
-    commands = [_command("curate" if curated else "import", [*inputs, "-o", names[0]], given)]
-    for step, name, model in zip(manifest.steps, names[1:], models[1:], strict=True):
-        options = {"model": model} if step.command == "embed" else step.options
-        commands.append(_command(step.command, [step.parent, "-o", name], options))
-    return commands
-
-
-def _command(name: str, words: list[str], options: dict[str, Any]) -> str:
-    for option, value in options.items():
-        if isinstance(value, bool):
-            words.append(flag(option if value else f"no_{option}"))
-        else:
-            words += [
-                word for each in (value if isinstance(value, dict) else [value]) for word in (flag(option), str(each))
-            ]
-    return shlex.join(["pairsift", name, *words])
 
 
 def _scores(connection: duckdb.DuckDBPyConnection, threshold: float | None) -> dict[str, Any]:

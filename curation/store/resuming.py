@@ -2,7 +2,7 @@
 
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.manifest import Manifest
+from pairsift.schemas.manifest import Manifest, Step
 from pairsift.schemas.options import flag
 
 
@@ -14,7 +14,7 @@ def begin(folder: OutputFolder, wanted: Manifest) -> Manifest:
         return wanted
     if stored.kind != wanted.kind:
         raise PairsiftError(f"{folder.root} was made by another command. Use a new folder.")
-    if stored.steps != wanted.steps:
+    if _rules(stored) != _rules(wanted):
         raise PairsiftError(
             f"{folder.root} was made by other rules, or from a dataset that has changed. Use a new folder."
         )
@@ -31,4 +31,11 @@ def begin(folder: OutputFolder, wanted: Manifest) -> Manifest:
             f"Cannot continue in this folder: {'; '.join(changes)}. "
             "Repeat the first run's settings, or use a new folder."
         )
-    return stored.model_copy(update={"threshold": wanted.threshold})
+    return stored.model_copy(
+        update={"threshold": wanted.threshold, "run_options": stored.run_options | wanted.run_options}
+    )
+
+
+def _rules(manifest: Manifest) -> list[Step]:
+    """An excluded dataset's digest is among the options."""
+    return [step.model_copy(update={"excluded": {}}) for step in manifest.steps]

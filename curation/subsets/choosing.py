@@ -29,7 +29,7 @@ def check_rules(dataset: Dataset, options: SelectOptions) -> None:
             _passing(connection, options.where, "(FROM placed_pairs LIMIT 100)")
 
 
-def write_verdicts(dataset: Dataset, others: list[Dataset], options: SelectOptions, folder: OutputFolder) -> None:
+def write_verdicts(dataset: Dataset, others: dict[str, Dataset], options: SelectOptions, folder: OutputFolder) -> None:
     with open_views(dataset, options) as connection:
         connection.execute("""
             CREATE TEMP TABLE verdicts (place BIGINT, reason TEXT, detail TEXT);
@@ -86,15 +86,15 @@ def _by_column(connection: duckdb.DuckDBPyConnection, dataset: Dataset, options:
 
 
 def _by_likeness(
-    connection: duckdb.DuckDBPyConnection, dataset: Dataset, others: list[Dataset], options: SelectOptions
+    connection: duckdb.DuckDBPyConnection, dataset: Dataset, others: dict[str, Dataset], options: SelectOptions
 ) -> None:
     from pairsift.curation.subsets.duplicates import find_copies, near_copies_of
 
     cosine = options.cosine
-    for other in others:
+    for name, other in others.items():
         with open_views(other) as theirs:
             connection.register("theirs", theirs.sql("SELECT DISTINCT sha256 FROM pairs").to_arrow_table())
-        detail = quoted_text(f"like an image of {other.root.name}")
+        detail = quoted_text(f"like an image of {name}")
         _drop(connection, "placed_pairs SEMI JOIN theirs USING (sha256)", Reason.EXCLUDED, detail)
         if cosine != 1:
             places = np.asarray(connection.execute("SELECT place FROM remaining ORDER BY place").fetchnumpy()["place"])

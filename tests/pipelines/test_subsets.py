@@ -2,7 +2,11 @@
 
 import csv
 import json
+import re
+import shlex
+import shutil
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -226,3 +230,31 @@ def test_an_ambiguous_sample_is_refused(dataset, tmp_path, sample, message):
     with pytest.raises(PairsiftError, match=message):
         pairsift.select(dataset, tmp_path / "out", sample=sample)
     assert pairsift.select(dataset, tmp_path / "out", sample="1").kept == 1
+
+
+def test_the_cards_commands_make_the_dataset_again(web, tmp_path, monkeypatch, capsys):
+    (lists := tmp_path / "lists").mkdir()
+    rows = [(web.serve(f"/{name}", photo(name)), caption) for name, caption in CAPTIONS.items()]
+    made = {"v1/data": rows, "a/test": rows[:1], "b/test": rows[1:2]}
+    for number, (name, listed) in enumerate(made.items()):
+        pairsift.curate(
+            write_list(lists / f"{number}.csv", listed), tmp_path / name, allow_private_hosts=True, threshold=0.1
+        )
+    pairsift.select(tmp_path / "v1/data", tmp_path / "v2/data", exclude=[tmp_path / "a/test", tmp_path / "b/test"])
+    pairsift.select(tmp_path / "v2/data", out := tmp_path / "out", where=["width > 0", "height > 0"], sample=3)
+    (tmp_path / "gone.txt").write_text(table(out, "pairs")[0]["url"])
+    pairsift.remove(out, tmp_path / "gone.txt", yes=True)
+    assert list(json.loads((out / "manifest.json").read_text())["steps"][0]["options"]["exclude"]) == [
+        "a/test",
+        "b/test",
+    ]
+
+    card = Path(pairsift.report(out, tmp_path / "report")["card"]).read_text()
+    shutil.copy(out / "takedowns.parquet", lists)
+    monkeypatch.chdir(lists)
+    for command in re.findall(r"^    pairsift (.*)", card, re.MULTILINE):
+        assert run(capsys, *shlex.split(command))[0] == 0, command
+    again, first = (
+        [(row["uid"], row.get("reason")) for row in dataset_rows(each)] for each in (lists / "DATASET", out)
+    )
+    assert again == first and str(tmp_path) not in card + (out / "manifest.json").read_text()

@@ -1,0 +1,68 @@
+"""The commands that make a dataset again, when they are run in the folder that holds its inputs."""
+
+import shlex
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+from pairsift.curation.store.dataset import Dataset
+from pairsift.schemas.manifest import Manifest
+from pairsift.schemas.options import CurateOptions, flag
+
+MOST_INPUTS = 20
+
+
+def recipe(dataset: Dataset) -> list[str]:
+    commands = list(_commands(dataset.manifest, "DATASET", taken={"DATASET"}))
+    if (dataset.root / "takedowns.parquet").exists():
+        commands.append(_command("remove", ["DATASET", "takedowns.parquet"], {"only_listed": True, "yes": True}))
+    return commands
+
+
+def _commands(manifest: Manifest, output: str, taken: set[str]) -> Iterator[str]:
+    """`taken` has the names of the folders made so far, since two datasets can have had the same name."""
+    assert manifest.model
+    taken.update(record.name.partition("/")[0] for record in manifest.inputs)
+    model, steps = manifest.model, manifest.steps
+    models = [*(step.parent_model for step in steps), model.name]
+    models = [f"{name}@{model.revision}" if name == model.name and model.revision else name for name in models]
+    names = [*(_unused(step.parent, taken) for step in steps), output]
+    yield _first_command(manifest, names[0], models[0], steps[0].parent_threshold if steps else manifest.threshold)
+    for step, parent, name, model_name in zip(steps, names, names[1:], models[1:], strict=False):
+        options = {"model": model_name} if step.command == "embed" else dict(step.options)
+        if "exclude" in options:
+            options["exclude"] = [_unused(other, taken) for other in options["exclude"]]
+            for other, folder in zip(step.options["exclude"], options["exclude"], strict=True):
+                if other in step.excluded:
+                    yield from _commands(step.excluded[other], folder, taken)
+        yield _command(step.command, [parent, "-o", name], options)
+
+
+def _first_command(manifest: Manifest, output: str, model: str, threshold: float | None) -> str:
+    inputs = [record.name for record in manifest.inputs] if len(manifest.inputs) <= MOST_INPUTS else ["INPUT..."]
+    defaults = CurateOptions().identity()
+    given = {"model": model} | {name: value for name, value in manifest.settings.items() if value != defaults[name]}
+    if "encode_format" not in manifest.settings:
+        folders = dict.fromkeys(name.partition("/metadata/")[0].replace(".parquet", ".npz") for name in inputs)
+        return _command("import", [*folders, "-o", output], given)
+    given["threshold"] = "none" if threshold is None else threshold
+    for role in ("url", "caption"):
+        columns = {record.columns.get(role, role) for record in manifest.inputs}
+        given |= {f"{role}_col": columns.pop() or "none"} if len(columns) == 1 and role not in columns else {}
+    return _command("curate", [*inputs, "-o", output], given | manifest.run_options)
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    name = next(each for n in count(1) if (each := name if n == 1 else f"{name}-{n}") not in taken)
+    taken.add(name)
+    return name
+
+
+def _command(name: str, words: list[str], options: dict[str, Any]) -> str:
+    for option, value in options.items():
+        if isinstance(value, bool):
+            words.append(flag(option if value else f"no_{option}"))
+            continue
+        for each in value if isinstance(value, list) else [value]:
+            words += [flag(option), str(int(each) if isinstance(each, float) and each.is_integer() else each)]
+    return shlex.join(["pairsift", name, *words])
