@@ -16,6 +16,10 @@ def is_storage_error(error: BaseException) -> bool:
     return isinstance(error, OSError) or through_duckdb or library in ("botocore", "aiobotocore", "aiohttp", "gcsfs")
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryException"  # DuckDB's
+
+
 def is_shortage(error: BaseException) -> bool:
     """Whether this machine ran out of descriptors or memory, which says nothing about a file or a server."""
     return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)

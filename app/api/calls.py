@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pairsift.curation.files import PathLike
 from pairsift.curation.scratch import remove_abandoned_scratch
 from pairsift.progress_bar import ProgressBar
-from pairsift.schemas.errors import PairsiftError, first_line, is_storage_error
+from pairsift.schemas.errors import PairsiftError, first_line, is_out_of_memory, is_storage_error
 
 Inputs = PathLike | Sequence[PathLike]
 
@@ -16,6 +16,8 @@ def explained() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if is_out_of_memory(error):
+            raise PairsiftError(f"There is not enough memory for this job ({first_line(error)}).") from error
         if not is_storage_error(error):
             raise
         raise PairsiftError(f"{first_line(error)}. Put that right and run the same command again.") from error

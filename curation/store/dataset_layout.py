@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from pairsift.curation.files import local_copy, readable
 from pairsift.curation.store.folder import shard_name
 from pairsift.curation.store.layout import Result
+from pairsift.curation.store.parquet import write_parquet
 from pairsift.curation.store.samples import SampleTar
 from pairsift.schemas.tables import EMBEDDINGS, IMAGE_FACTS, PAIR_RESULTS, REJECT_RESULTS, ROW, STORED_SIZE
 
@@ -47,7 +48,7 @@ def write_table(table: pa.Table, path: Path) -> None:
     path.parent.mkdir(exist_ok=True)
     # Vectors hardly compress, and nobody filters on their range.
     plain = [name for name in table.column_names if name not in EMBEDDINGS]
-    pq.write_table(
+    write_parquet(
         table,
         path,
         compression=dict.fromkeys(plain, "zstd"),

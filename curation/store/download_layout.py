@@ -17,6 +17,7 @@ from pairsift.curation.sources.lists import read_parquet
 from pairsift.curation.sources.packed import tar_samples
 from pairsift.curation.store.folder import shard_name
 from pairsift.curation.store.layout import Result
+from pairsift.curation.store.parquet import row_groups
 from pairsift.curation.store.samples import SampleTar, sample_files
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.reasons import Reason
@@ -158,7 +159,8 @@ class DownloadShardWriter:
         if self._group:
             rows = self._table.take(list(self._group))
             results = pa.Table.from_pylist(list(self._group.values()), self._results)
-            self._parquet.write_table(pa.table([*rows.columns, *results.columns], schema=self._parquet.schema))
+            for group in row_groups(pa.table([*rows.columns, *results.columns], schema=self._parquet.schema)):
+                self._parquet.write_table(group)
             self._group = {}
 
 

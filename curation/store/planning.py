@@ -17,6 +17,7 @@ from pairsift.curation.sql import connect, literal_paths
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.ids import REPEAT_TEXT
 from pairsift.curation.store.locking import require_lease
+from pairsift.curation.store.parquet import write_parquet
 from pairsift.curation.store.source_columns import conform, encode_schema, stored_schema, widen
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.manifest import InputRecord, Manifest
@@ -166,7 +167,7 @@ def _as_planned(shard: pa.Table, first_row: int, known: pa.Schema, source: Sourc
 def write_plan(folder: OutputFolder, rows: pa.Table, path: Path) -> None:
     require_lease(folder.state)
     with drafting(path) as draft:
-        pq.write_table(rows, draft, use_dictionary=False, write_statistics=False)
+        write_parquet(rows, draft, use_dictionary=False, write_statistics=False)
 
 
 def _wait(written: Future[None] | None) -> None:

@@ -241,3 +241,10 @@ def test_a_cut_tar_keeps_its_whole_images_though_their_links_are_dead(web, downl
     tar.write_bytes(tar.read_bytes()[:-9000])
     web.routes.clear()
     assert sorted(outcomes(download(listed))) == ["kept"] * 5 + ["not_found"]
+
+
+def test_a_thousand_captions_near_the_limit(download, url, tmp_path):
+    captions = [f"{number % 990:09d} " * 9000 for number in range(1000)]
+    pq.write_table(pa.table({"url": [url(0)] * 1000, "caption": captions}), tmp_path / "list.parquet")
+    rows = download(tmp_path / "list.parquet", output_format="parquet")
+    assert outcomes(rows) == ["kept"] * 990 + ["repeat"] * 10 and [row["caption"] for row in rows] == captions
