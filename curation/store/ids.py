@@ -5,7 +5,12 @@ import pyarrow as pa
 from pairsift.curation.sql import connect_sealed
 
 _IMAGE = "concat(url, chr(10) || mark)"
-_OWN_IDS = "chr(10) || 'image_id=' || image_id, chr(10) || 'caption_id=' || caption_id"
+# The suffix that settles a collision depends on the other inputs, and a `uid` must not.
+SUFFIX_DIGITS = 12
+_OWN_IDS = ", ".join(
+    f"chr(10) || '{name}=' || regexp_replace({name}, '~[0-9a-f]{{{SUFFIX_DIGITS}}}$', '')"
+    for name in ("image_id", "caption_id")
+)
 _PAIR = f"concat({_IMAGE}, chr(10), caption, {_OWN_IDS})"
 
 # Rows with equal text are repeats. Rows with different ids of their own never are.

@@ -5,6 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, groupby
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +15,7 @@ from pairsift.curation.files import drafting, make_folder, readable, remove_tree
 from pairsift.curation.sources.discovery import reading
 from pairsift.curation.sources.source import Source
 from pairsift.curation.sql import connect, literal_paths
+from pairsift.curation.store.collisions import renamed_ids
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.ids import REPEAT_TEXT
 from pairsift.curation.store.locking import require_lease
@@ -21,7 +23,7 @@ from pairsift.curation.store.parquet import write_parquet
 from pairsift.curation.store.source_columns import conform, encode_schema, stored_schema, widen
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.manifest import InputRecord, Manifest
-from pairsift.schemas.tables import PLAN, SOURCE_PREFIX
+from pairsift.schemas.tables import ID_COLUMNS, PLAN, SOURCE_PREFIX
 
 
 def plan_inputs(
@@ -32,7 +34,7 @@ def plan_inputs(
     Writing the manifest commits the stage. Plan files that it does not count are removed by the next run.
     """
     first_new, known = manifest.shards, stored_schema(manifest)
-    schema, locations = known, {}
+    schema, locations, own_ids = known, {}, set[str]()
     for source, position in _match(manifest, sources):
         locations[position] = source.location
         record = manifest.inputs[position]
@@ -44,6 +46,7 @@ def plan_inputs(
             for shard in _cut(tables, manifest.settings["shard_size"]):
                 shard = _as_planned(shard, record.rows, known, source)
                 schema = widen(schema, pa.schema(list(shard.schema)[len(PLAN) :]))
+                own_ids.update(name for name in ID_COLUMNS if shard[name].null_count < len(shard))
                 _wait(written)
                 written = writer.submit(write_plan, folder, shard, folder.plan_path(manifest.shards))
                 manifest.shards, record.rows = manifest.shards + 1, record.rows + len(shard)
@@ -52,7 +55,14 @@ def plan_inputs(
         record.shard_ranges.append((start, manifest.shards))
         record.fingerprint = source.fingerprint
     if manifest.shards > first_new:
-        _find_repeats(folder, manifest, first_new)
+        remove_tree(scratch := folder.staging / "planning")
+        make_folder(scratch)
+        with connect(scratch) as connection:
+            for column in sorted(own_ids):
+                _settle_collisions(connection, folder, manifest, first_new, column)
+            if manifest.settings["repeats"] != "keep":
+                _find_repeats(connection, folder, manifest, first_new)
+        remove_tree(scratch)
     manifest.source_schema = encode_schema(
         pa.schema([known.field(f.name) if f.name in known.names else f for f in schema])
     )
@@ -179,29 +189,35 @@ def _wait(written: Future[None] | None) -> None:
         raise PairsiftError(f"Cannot write the plan: {first_line(error)}. Free some space and run again.") from None
 
 
-def _find_repeats(folder: OutputFolder, manifest: Manifest, first_new: int) -> None:
-    if manifest.settings["repeats"] == "keep":
-        return
-    scratch, size = folder.staging / "repeats", manifest.settings["shard_size"]
-    remove_tree(scratch)
-    make_folder(scratch)
-    paths = map(folder.plan_path, range(manifest.shards))
-    with connect(scratch) as connection:
-        connection.execute(
-            f"""
-            CREATE TEMP TABLE keys AS
-            SELECT md5_number({REPEAT_TEXT[manifest.settings["repeats"]]}) AS key,
-                file_index::BIGINT * {size} + file_row_number AS place
-            FROM read_parquet($1, hive_partitioning = false) WHERE reason IS NULL AND url IS NOT NULL
-            """,
-            [literal_paths(connection, paths)],
+def _settle_collisions(
+    connection: duckdb.DuckDBPyConnection, folder: OutputFolder, manifest: Manifest, first_new: int, column: str
+) -> None:
+    for shard, renamed in renamed_ids(connection, folder, manifest, first_new, column):
+        rows = read_plan(folder, shard)[0]
+        ids = pa.array(
+            [renamed.get(position, own) for position, own in enumerate(rows[column].to_pylist())], pa.string()
         )
-        repeats = connection.execute(f"""
-            SELECT place // {size} AS shard, place % {size} AS position
-            FROM keys JOIN (SELECT key, min(place) AS first FROM keys GROUP BY key HAVING count(*) > 1) USING (key)
-            WHERE place > first AND shard >= {first_new} ORDER BY place
-        """)
-        rows = chain.from_iterable(iter(lambda: repeats.fetchmany(100_000), []))
-        for shard, group in groupby(rows, key=lambda row: row[0]):
-            write_plan(folder, pa.table({"position": [row[1] for row in group]}), folder.repeats_path(shard))
-    remove_tree(scratch)
+        write_plan(folder, rows.set_column(rows.schema.get_field_index(column), column, ids), folder.plan_path(shard))
+
+
+def _find_repeats(
+    connection: duckdb.DuckDBPyConnection, folder: OutputFolder, manifest: Manifest, first_new: int
+) -> None:
+    size, paths = manifest.settings["shard_size"], map(folder.plan_path, range(manifest.shards))
+    connection.execute(
+        f"""
+        CREATE TEMP TABLE keys AS
+        SELECT md5_number({REPEAT_TEXT[manifest.settings["repeats"]]}) AS key,
+            file_index::BIGINT * {size} + file_row_number AS place
+        FROM read_parquet($1, hive_partitioning = false) WHERE reason IS NULL AND url IS NOT NULL
+        """,
+        [literal_paths(connection, paths)],
+    )
+    repeats = connection.execute(f"""
+        SELECT place // {size} AS shard, place % {size} AS position
+        FROM keys JOIN (SELECT key, min(place) AS first FROM keys GROUP BY key HAVING count(*) > 1) USING (key)
+        WHERE place > first AND shard >= {first_new} ORDER BY place
+    """)
+    rows = chain.from_iterable(iter(lambda: repeats.fetchmany(100_000), []))
+    for shard, group in groupby(rows, key=lambda row: row[0]):
+        write_plan(folder, pa.table({"position": [row[1] for row in group]}), folder.repeats_path(shard))

@@ -11,7 +11,7 @@ import pytest
 import pairsift
 from pairsift import Gallery, PairsiftError
 from pairsift.curation.index import building, codec
-from tests.support.data import CAT, COFFEE, dataset_rows, outcomes
+from tests.support.data import CAT, COFFEE, dataset_rows, outcomes, small_jpeg, table, write_list
 from tests.support.embeddings import MODEL, import_synthetic, synthetic, write_part
 
 COUNT = 8000
@@ -179,3 +179,25 @@ def test_import_checks_the_model_and_that_the_files_belong_together(built, tmp_p
     (tmp_path / "given/metadata/metadata_0.parquet").unlink()
     with pytest.raises(PairsiftError, match="metadata_0"):
         pairsift.import_embeddings(tmp_path / "given", tmp_path / "other", model=MODEL)
+
+
+@pytest.mark.parametrize("kind", ["urls", "files"])
+@pytest.mark.parametrize("together", [True, False])
+def test_two_lists_that_each_count_from_one(web, tmp_path, kind, together):
+    def listed(name, numbers):
+        (folder := tmp_path / name).mkdir()
+        rows = []
+        for own, number in enumerate(numbers, 1):
+            (folder / f"{own}.jpg").write_bytes(small_jpeg(9 * number))
+            place = web.serve(f"/{number}", small_jpeg(9 * number)) if kind == "urls" else f"{own}.jpg"
+            rows += [(place, f"{word} {number}", own, f"{own}{word}", f"{word}{own}") for word in ("cat", "fur")]
+        return write_list(folder / f"{name}.csv", rows, ("url", "caption", "image_id", "caption_id", "uid"))
+
+    lists, out = [listed("a", [0, 1, 2]), listed("b", [0, 3, 4]), listed("c", [5, 3])], tmp_path / "out"
+    for inputs in [lists] if together else lists:
+        summary = pairsift.curate(inputs, out, threshold=None, shard_size=4, allow_private_hosts=True)
+    assert (summary.kept, summary.rejects) == (12, {"repeat": 4})
+    pairs = table(out, "pairs")
+    assert [row["image_id"].partition("~")[0] for row in pairs[::2]] == list("123231")
+    assert [row["image_id"] for row in pairs[:6]] == list("112233") and len({row["uid"] for row in pairs}) == 12
+    assert {name: report.items for name, report in pairsift.index(out).items()} == {"images": 6, "captions": 12}

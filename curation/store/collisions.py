@@ -1,0 +1,78 @@
+"""Ids that inputs bring with them, where one id stands for two things. Two lists may each count from 1.
+
+The id stays with the first thing that has it. For any other it gets a suffix, made from that thing.
+"""
+
+from collections.abc import Iterator
+from itertools import chain, groupby
+from typing import NamedTuple
+
+import duckdb
+import pyarrow as pa
+
+from pairsift.curation.sql import literal_paths
+from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.ids import SUFFIX_DIGITS
+from pairsift.schemas.manifest import Manifest
+
+# What tells images apart before they are read. In a Parquet file with no URLs, nothing does.
+_IMAGE = """CASE WHEN mark IS NULL THEN url
+    WHEN "offset" IS NULL AND member IS NULL THEN mark
+    WHEN kind = 'embeddings' THEN mark || url
+    ELSE length::TEXT END"""
+
+
+class _Rule(NamedTuple):
+    thing: str
+    # A second text to compare, and when two different things under one id count as a collision.
+    other: str
+    collides: str
+
+
+_RULES = {
+    # Within a list, URLs that differ only in their query are one image: they may have been signed for each row.
+    "image_id": _Rule(_IMAGE, f"split_part({_IMAGE}, '?', 1)", "ids.input != first.input OR ids.other != first.other"),
+    "caption_id": _Rule("caption", "''", "true"),
+    # A list may give a pair again with a new URL, or a new caption. That is a repeat.
+    "uid": _Rule(_IMAGE, f"coalesce(caption, {_IMAGE})", "ids.input != first.input AND ids.other != first.other"),
+}
+
+
+def renamed_ids(
+    connection: duckdb.DuckDBPyConnection, folder: OutputFolder, manifest: Manifest, first_new: int, column: str
+) -> Iterator[tuple[int, dict[int, str]]]:
+    """For each new shard with a collision in that column, the new ids by position."""
+    if column == "uid" and len(manifest.inputs) == 1:
+        return
+    owners = [(shard, n, record.kind) for n, record in enumerate(manifest.inputs) for shard in record.shards()]
+    connection.register("owners", pa.table(list(zip(*owners, strict=True)), ["shard", "input", "kind"]))
+    rule = _RULES[column]
+    connection.execute(
+        f"""
+        CREATE OR REPLACE TEMP TABLE ids AS FROM (
+            SELECT shard, position, input, md5_number({column}) AS key, md5({rule.thing}) AS thing,
+                hash({rule.other}) AS other, {column} AS id
+            FROM (
+                SELECT file_index::BIGINT AS shard, file_row_number AS position, uid, image_id, caption_id,
+                    url, caption, mark, member, "offset", length, reason
+                FROM read_parquet($1, hive_partitioning = false)
+            ) JOIN owners USING (shard)
+            WHERE {column} IS NOT NULL AND coalesce(reason, 'taken_down') = 'taken_down'
+        ) WHERE thing IS NOT NULL
+        """,
+        [literal_paths(connection, map(folder.plan_path, range(manifest.shards)))],
+    )
+    found = connection.execute(f"""
+        WITH firsts AS (
+            SELECT key, min(shard << 20 | position) AS place FROM ids GROUP BY key
+            HAVING min(hash(thing)) != max(hash(thing))
+        ), first AS (
+            SELECT ids.* FROM ids JOIN firsts ON firsts.place = (shard << 20 | position)
+        )
+        SELECT ids.shard, ids.position, ids.id || '~' || ids.thing[:{SUFFIX_DIGITS}] FROM ids JOIN first USING (key)
+        WHERE ids.shard >= {first_new} AND ids.thing != first.thing AND ({rule.collides})
+        ORDER BY ids.shard
+    """)
+    rows = chain.from_iterable(iter(lambda: found.fetchmany(100_000), []))
+    for shard, group in groupby(rows, key=lambda row: row[0]):
+        yield shard, {position: renamed for _, position, renamed in group}
