@@ -16,7 +16,6 @@ from pairsift.curation.shards.planned import PlannedShard
 from pairsift.curation.shards.revision import Revision
 from pairsift.curation.shards.stopwatch import Stopwatch
 from pairsift.curation.shards.workshop import Workshop
-from pairsift.curation.store.takedowns import with_file_marks
 from pairsift.schemas.manifest import KEPT, Commit
 from pairsift.schemas.reasons import Reason, Rejected
 
@@ -71,7 +70,7 @@ def _outcomes(
 ) -> Generator[list[Outcome]]:
     plan, revision = planned.rows, Revision(earlier, job, task) if earlier else None
     pending = set(range(len(plan)))
-    listed = np.flatnonzero(workshop.takedowns.covers(with_file_marks(plan, plan))).tolist()
+    listed = np.flatnonzero(workshop.takedowns.covers(plan)).tolist()
     taken_down = (rejection(position, Rejected(Reason.TAKEN_DOWN, "")) for position in listed)
     for outcome in chain(revision.carried_over() if revision else (), taken_down, planned.settled()):
         if outcome.position in pending:

@@ -5,13 +5,11 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
@@ -23,8 +21,6 @@ from pairsift.schemas.reasons import Reason, Rejected
 from pairsift.schemas.tables import HASHES
 
 UID, DOMAIN, _MARK = "uid:", "domain:", "mark:"
-# The columns of a plan from which `with_file_marks` tells the rows that name a plain file.
-MARK_COLUMNS = ["mark", "member", "offset", "reason"]
 _AUTHORITY = re.compile(r"[A-Za-z]+://[^/?#]*")
 
 
@@ -70,7 +66,9 @@ class Takedowns:
         domains: dict[str, list[str]] = {}
         columns = (rows[name].to_pylist() for name in ("uid", "image_id", "url", *own))
         for position, (mark, uid, image_id, url, *names) in enumerate(zip(marks, *columns, strict=True)):
-            names += [uid := str(uid).lower(), UID + uid, mark and _MARK + mark]
+            if mark and not any(names):  # a mark only samples a file, so a real hash overrules it
+                names.append(_MARK + mark)
+            names += [uid := str(uid).lower(), UID + uid]
             if url:
                 names += [digest_of(spelling, name) for spelling in spellings(url) for name in HASHES]
                 if origin := _AUTHORITY.match(url):
@@ -89,12 +87,6 @@ def digest_of(text: str, algorithm: str = "sha256") -> str:
 def spellings(url: str) -> set[str]:
     """As written, and in one form for all the ways in which browsers and file systems write the same letters."""
     return {url} if url.isascii() and "%" not in url else {url, unicodedata.normalize("NFC", unquote(url))}
-
-
-def with_file_marks(rows: pa.Table, plan: pa.Table) -> pa.Table:
-    """`plan` has the same rows. The mark of an image inside an archive is the whole archive's, and is left out."""
-    is_plain = reduce(pc.and_, (plan[name].is_null() for name in MARK_COLUMNS[1:]))
-    return rows.append_column("file_mark", pc.if_else(is_plain, plan["mark"], None))
 
 
 def same_image_entries(row: Mapping[str, Any]) -> list[str]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ from pairsift.curation.store.folder import shard_name
 from pairsift.curation.store.ids import with_ids
 from pairsift.curation.store.planning import read_plan
 from pairsift.curation.store.stored_shard import StoredShard
-from pairsift.curation.store.takedowns import MARK_COLUMNS, Takedowns, same_image_entries, with_file_marks
+from pairsift.curation.store.takedowns import Takedowns, same_image_entries
 from pairsift.schemas.dataset_options import Removal
 from pairsift.schemas.reasons import Reason
 from pairsift.schemas.tables import HASHES
@@ -87,16 +88,14 @@ def due_rows(task: SweepTask, takedowns: Takedowns) -> Iterator[tuple[str, pa.Ta
     plan_path, marks = folder.plan_path(shard), None
     if task.generation is None:
         if plan_path.exists():
-            plan = with_ids(read_plan(folder, shard)[0])
-            yield "plan", _due(with_file_marks(plan, plan), takedowns)
+            yield "plan", _due(with_ids(read_plan(folder, shard)[0]), takedowns)
         return
     for part, more in (("pairs", []), ("rejects", ["reason"])):
         with reading(path := getattr(task.stored, part)):
             rows = pq.ParquetFile(readable(path)).read(_LOOKED_AT + more)
         if pc.any(pc.invert(pc.match_substring(rows["url"], "://"))).as_py() and plan_path.exists():
-            with reading(plan_path):
-                marks = marks or pq.ParquetFile(readable(plan_path)).read(MARK_COLUMNS)
-            rows = with_file_marks(rows, marks.take(positions_of(rows["key"].to_pylist(), shard)))
+            marks = _file_marks(plan_path) if marks is None else marks
+            rows = rows.append_column("file_mark", marks.take(positions_of(rows["key"].to_pylist(), shard)))
         yield part, _due(rows, takedowns)
 
 
@@ -109,6 +108,15 @@ def has_newly_hashed_rows(task: SweepTask) -> bool:
 
 def positions_of(keys: Sequence[str], shard: int) -> list[int]:
     return [int(key.removeprefix(shard_name(shard))) for key in keys]
+
+
+def _file_marks(plan_path: Path) -> pa.ChunkedArray:
+    """Only of rows that name a file of their own: the mark of an image in an archive is the whole archive's."""
+    with reading(plan_path):
+        plan = pq.ParquetFile(readable(plan_path)).read(["mark", "member", "offset", "reason"])
+    was_readable = pc.equal(plan["reason"], str(Reason.TAKEN_DOWN)).fill_null(True)
+    is_plain = pc.and_(pc.and_(plan["member"].is_null(), plan["offset"].is_null()), was_readable)
+    return pc.if_else(is_plain, plan["mark"], None)
 
 
 def _due(rows: pa.Table, takedowns: Takedowns) -> pa.Table:

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from pairsift.curation.store.ids import with_ids
 from pairsift.curation.store.planning import read_plan, write_plan
 from pairsift.curation.store.shard_tables import ShardTables, with_columns
-from pairsift.curation.store.takedowns import Takedowns, with_file_marks
+from pairsift.curation.store.takedowns import Takedowns
 from pairsift.curation.upkeep.matching import Mask, SweepTask, due_rows, positions_of
 from pairsift.schemas.reasons import Reason
 from pairsift.schemas.tables import HASHES
@@ -27,7 +27,7 @@ def sweep_shard(task: SweepTask, takedowns: Takedowns) -> None:
     if folder.plan_path(shard).exists():
         plan = read_plan(folder, shard)[0]
         identified = with_ids(plan)
-        mask = takedowns.covers(with_file_marks(identified, plan))
+        mask = takedowns.covers(identified)
         mask[positions_of(keys, shard)] = True
         ids = {name: pc.if_else(mask, identified[name], plan[name]) for name in ("uid", "image_id")}
         write_plan(folder, _shrunk(with_columns(plan, **ids), mask), folder.plan_path(shard))
