@@ -70,6 +70,7 @@ def _index_one(
         goal = (options.recall, options.memory, bank and bank.digest)
         is_current = len(valid_pins(dataset, earlier)) == len(earlier.shards) == len(dataset.shards)
         if is_current and goal == (earlier.recall_target, earlier.memory_budget, earlier.bank):
+            drop_builds(dataset, name, earlier.build)  # a run may have been killed as it replaced one
             return earlier
     correction = Correction.from_dataset(options.hubness, bank or dataset, modality) if options.hubness else None
     build = Build(dataset, f"{name}-{uuid.uuid4().hex}", dataset.dimensions + bool(correction))
