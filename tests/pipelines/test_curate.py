@@ -156,3 +156,30 @@ def test_open_clips_loader_reads_datasets_and_downloads(curate, cat, tmp_path):
     pairsift.download(tmp_path / "list.csv", tmp_path / "downloaded", allow_private_hosts=True)
     for shard in ("out/images/00000.tar", "downloaded/00000.tar"):
         assert captions_in_open_clip_loader(tmp_path / shard, samples=1) == [CAT.replace("-", " - ")]
+
+
+@pytest.mark.parametrize("fate", ["dead", "another picture"])
+def test_a_higher_threshold_loses_no_pair_whose_link_has_gone(web, tmp_path, fate):
+    listed = write_list(
+        tmp_path / "list.csv", [(web.serve(f"/{name}", photo(name)), text) for name, text in CAPTIONS.items()]
+    )
+    options = {"precision": "bf16", "allow_private_hosts": True}
+    pairsift.curate(listed, out := tmp_path / "out", threshold=0.2, **options)
+    before = sorted(dataset_rows(out), key=lambda row: row["similarity"])[1:]
+    images = [stored_image(out, row) for row in before]
+    web.routes = {} if fate == "dead" else dict.fromkeys(web.routes, unavailable_card())
+    web.seen.clear()
+    summary = pairsift.curate(listed, out, threshold=before[0]["similarity"] - 1e-5, **options)
+    after = sorted(dataset_rows(out), key=lambda row: row["similarity"])[1:]
+    assert web.image_requests() and summary.rejects == {"low_similarity": 1}
+    assert [stored_image(out, row) for row in after] == images
+    assert [row["image_embedding"] for row in after] == [row["image_embedding"] for row in before]
+
+
+def test_a_stored_banner_is_embedded_again(tmp_path):
+    (photos := tmp_path / "photos").mkdir()
+    (photos / "banner.png").write_bytes(encoded(pixels(photo()).resize((2000, 21)), "PNG"))
+    pairsift.curate(photos, out := tmp_path / "out", image_size=224, resize_mode="keep_ratio_largest")
+    assert [(row["width"], row["height"]) for row in dataset_rows(out)] == [(224, 2)]
+    assert pairsift.embed(out, tmp_path / "again", model="ViT-B-32/openai").kept == 1
+    assert pairsift.curate(out / "images/00000.tar", tmp_path / "from the tar", threshold=None).kept == 1

@@ -201,7 +201,7 @@ def test_the_report_is_self_contained_and_shows_images_only_on_request(dataset, 
     plain = pairsift.report(tmp_path / "subset", tmp_path / "plain.html")
     card, text = ((tmp_path / name).read_text() for name in ("plain-card.md", "plain.html"))
     assert "<img" not in text and str(tmp_path.parent) not in text + card and plain["card"].endswith("plain-card.md")
-    assert "--shard-size 4" in card and "pairsift select dataset -o DATASET --sample 10.0 --seed 3" in card
+    assert "--shard-size 4" in card and "pairsift select dataset -o DATASET --sample 10 --seed 3" in card
     with sync_playwright() as playwright:
         page, asked = new_page(playwright), []
         page.on("request", lambda request: asked.append(request.url))
