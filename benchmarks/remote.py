@@ -2,11 +2,11 @@
 
 import os
 import tarfile
-from collections import Counter
 from itertools import count
 
 import duckdb
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import s3fs
 from huggingface_hub.constants import HF_HOME
@@ -16,10 +16,8 @@ from benchmarks.corpus import make_pairs
 from benchmarks.feeding import tiny_model
 from benchmarks.harness import arguments, fresh, report
 from pairsift.curation.index.items import HIT_COLUMNS
-from tests.support.cluster import s3_environment, s3_server
-from tests.support.counting import bytes_fetched
+from tests.support.cluster import free_port, relay, s3_environment, s3_server
 
-_WHERE_IMAGES_ARE = ["key", "image_offset", "image_length", "image_crc32"]
 _MATCHED = ["uid", "image_id", "key", "url", "caption", "md5", "sha1", "sha256", "reason"]
 
 
@@ -57,21 +55,20 @@ def main():
         return scratch / str(next(numbers))
 
     def measure(name, call, needed):
-        with bytes_fetched() as fetched:
-            result = call()
-        needed = needed(result) if callable(needed) else needed
-        most = Counter({key: round(size / 1e6, 2) for key, size in fetched.items()}).most_common(2)
-        total = fetched.total()
-        report(name, mb=round(total / 1e6, 2), needed=round(needed / 1e6, 2), times=round(total / needed, 2), most=most)
+        before, result = sent(), call()
+        fetched, needed = sent() - before, needed(result) if callable(needed) else needed
+        report(name, mb=round(fetched / 1e6, 2), needed=round(needed / 1e6, 2), times=round(fetched / needed, 2))
 
-    with s3_server() as port:
+    with s3_server() as target, relay(port := free_port(), target) as sent:
         os.environ |= s3_environment(port) | {"XDG_CACHE_HOME": str(scratch / "cache"), "HF_HOME": HF_HOME}
         (store := s3fs.S3FileSystem()).mkdir("bucket")
         store.put(f"{local}/", "bucket/dataset/", recursive=True)
         measure("sql, one column", lambda: pairsift.sql(dataset, "SELECT sha256 FROM pairs"), sizes.columns("sha256"))
         measure("check", lambda: pairsift.check(dataset), tables + tars + sizes.files("plan/*"))
         measure(
-            "report", lambda: pairsift.report(dataset, out()), sizes.columns("similarity", "image_id", "sha256", "url")
+            "report",
+            lambda: pairsift.report(dataset, out()),
+            sizes.columns("similarity", "image_id", "sha256", "url", "caption"),
         )
         measure("search", lambda: pairsift.search(dataset, "a cat"), hits + sizes.columns("image_embedding"))
         measure("select, 1%", lambda: pairsift.select(dataset, out(), sample=0.01), tables + tars / 100)
@@ -109,8 +106,21 @@ def main():
         matched = sizes.columns(*_MATCHED)
         measure("remove --dry-run", lambda: pairsift.remove(dataset, takedown), matched)
         measure("remove", lambda: pairsift.remove(dataset, takedown, yes=True), matched + sizes.files("*/00000.*"))
+        refused = pa.table(
+            {
+                "url": [f"ftp://a.test/{n}" for n in range(100_000)],
+                "caption": [row["caption"] for row in rows[:1000]] * 100,
+            }
+        )
+        pyarrow.csv.write_csv(refused, scratch / "list.csv")
+        store.put(str(scratch / "list.csv"), "bucket/list.csv")
+        measure(
+            "download from a list",
+            lambda: pairsift.download("s3://bucket/list.csv", out()),
+            (scratch / "list.csv").stat().st_size,
+        )
         with tarfile.open(scratch / "input.tar", "w") as tar, tarfile.open(local / "images/00000.tar") as source:
-            for member in source.getmembers()[:3000]:
+            for member in source.getmembers()[:900]:
                 tar.addfile(member, source.extractfile(member))
         store.put(str(scratch / "input.tar"), "bucket/input.tar")
         measure(

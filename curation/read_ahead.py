@@ -1,8 +1,11 @@
 """Reading parts of a file in an object store. By default, each first read there fetches about 50 MB."""
 
-from typing import IO, Any
+from functools import partial
+from typing import IO, Any, cast
 
 from fsspec.caching import BaseCache, register_cache
+
+from pairsift.curation.read_cache import current_cache
 
 _MOST_AHEAD = 32 << 20
 
@@ -34,5 +37,7 @@ register_cache(_GrowingReadAhead, clobber=True)
 
 
 def open_remote(store: Any, name: str, mode: str = "rb", **options: Any) -> IO[bytes]:
-    file: IO[bytes] = store.open(name, mode, cache_type=_GrowingReadAhead.name, **options)
-    return file
+    file = store.open(name, mode, cache_type=_GrowingReadAhead.name, **options)
+    if mode == "rb" and (cache := current_cache()) and not name.endswith(".tar"):  # images are wanted once
+        file.cache.fetcher = partial(cache.read, str(file.details), file.cache.fetcher)
+    return cast(IO[bytes], file)

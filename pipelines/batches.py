@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pairsift.curation.files import location, remove_tree
 from pairsift.curation.ranking.ranker import Ranker, bank_for
+from pairsift.curation.read_cache import fetching_once
 from pairsift.curation.store.claims import claimed
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.verification import packing, proposing
@@ -28,6 +29,7 @@ SECONDS_PER_JUDGEMENT = 5
 _CORES_PER_WORKER = 16
 
 
+@fetching_once()
 def export_batch(datasets: list[Dataset], output: Path, options: BatchOptions, progress: Progress) -> BatchRecord:
     progress.stage("Sampling")
     proposing.require_same_pairs(datasets)

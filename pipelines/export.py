@@ -1,9 +1,7 @@
 """`export`: plan the files with DuckDB, and write each in a task."""
 
-import uuid
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pairsift.curation.evaluation.labels import positive_pairs
 from pairsift.curation.files import location, remove_tree
@@ -13,14 +11,10 @@ from pairsift.curation.store.views import open_views
 from pairsift.curation.subsets import exporting
 from pairsift.pipelines.each import run_shard_work
 from pairsift.pipelines.progress import Progress
+from pairsift.runners.workers import Closeable
 from pairsift.schemas.dataset_options import Exported, ExportOptions
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.index import MODALITIES
 from pairsift.schemas.options import RunOptions
-
-if TYPE_CHECKING:
-    from pairsift.curation.index.searching import Searcher
-    from pairsift.curation.subsets.negatives import CandidatesTask
 
 
 def export(dataset: Dataset, output: Path, options: ExportOptions, progress: Progress) -> Exported:
@@ -73,29 +67,18 @@ def _embeddings(dataset: Dataset, output: Path, options: ExportOptions) -> tuple
 
 
 def _negatives(dataset: Dataset, output: Path, options: ExportOptions) -> tuple[int, str]:
-    from pairsift.curation.subsets.negatives import CandidatesTask, write_negatives
+    from pairsift.curation.subsets.negatives import CandidatesTask, write_candidates, write_negatives
 
     if not _has_captions(dataset):
         raise PairsiftError(f"{dataset.root} has no captions, so there are no negatives to find.")
     positives = positive_pairs(location(options.positives) if options.positives else None)
     tasks = [CandidatesTask(n, options.negatives, output / ".staging" / f"{n}.parquet") for n in dataset.shards]
-    try:
-        run_shard_work(partial(_find_candidates, dataset.root, uuid.uuid4().hex), tasks, options)
-    finally:
-        _opened.cache_clear()
+    run_shard_work(write_candidates, tasks, options, setup=partial(_searchers, dataset.root))
     write_negatives(dataset, tasks, positives, output)
     return len(tasks), "*.parquet"
 
 
-@lru_cache(maxsize=1)
-def _opened(root: Path, _run: str) -> tuple[Dataset, dict[str, "Searcher"]]:
-    from pairsift.curation.index.searching import Searcher
+def _searchers(root: Path, _cores: int, _number: int) -> Closeable:
+    from pairsift.curation.subsets.negatives import Searchers
 
-    dataset = Dataset(root)
-    return dataset, {modality: Searcher(dataset, modality) for modality in MODALITIES}
-
-
-def _find_candidates(root: Path, run: str, task: "CandidatesTask") -> None:
-    from pairsift.curation.subsets.negatives import write_candidates
-
-    write_candidates(*_opened(root, run), task)
+    return Searchers(Dataset(root))

@@ -1,6 +1,7 @@
 """Working on a curated dataset, with nothing fetched again."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from pairsift.api.calls import running
 from pairsift.curation.files import PathLike, location, write_whole
+from pairsift.curation.read_cache import fetching_once
 from pairsift.curation.store.dataset import Dataset
 from pairsift.schemas import dataset_options as own
 from pairsift.schemas.errors import PairsiftError
@@ -26,7 +28,7 @@ def sql(dataset: PathLike, query: str, **options: Any) -> pa.Table:
 def select(dataset: PathLike, output: PathLike, **options: Any) -> Summary:
     """Write the pairs that pass the rules as a new dataset, in which the others are rejects."""
     settings = own.SelectOptions.parse(options)
-    with running() as progress:
+    with running() as progress, fetching_once():
         from pairsift.pipelines import derived
 
         others = [Dataset(location(name)) for name in settings.exclude]
@@ -47,7 +49,7 @@ def remove(
 ) -> own.Removal:
     """Say what a takedown list covers. It is removed for good if `yes=True`, or if `confirm` returns true."""
     settings = own.RemoveOptions.parse(options)
-    with running() as progress:
+    with running() as progress, fetching_once():
         from pairsift.curation.store.takedown_lists import read_takedown_list
         from pairsift.pipelines import removal
 
@@ -61,7 +63,7 @@ def remove(
 def export(dataset: PathLike, output: PathLike, **options: Any) -> own.Exported:
     """Write training shards, a DataComp subset, clip-retrieval's folders or hard negatives."""
     settings = own.ExportOptions.parse(options)
-    with running() as progress:
+    with running() as progress, fetching_once() if settings.format == "negatives" else nullcontext():
         from pairsift.pipelines import export as exporting
 
         return exporting.export(Dataset(location(dataset)), location(output), settings, progress)
@@ -78,7 +80,7 @@ def check(dataset: PathLike) -> own.Findings:
 def report(dataset: PathLike, output: PathLike | None = None, **options: Any) -> dict[str, str]:
     """Write a page about the dataset, and its card beside it. Returns the paths of `report` and `card`."""
     settings = own.ReportOptions.parse(options)
-    with running("Reading the dataset"):
+    with running("Reading the dataset"), fetching_once():
         from pairsift.curation.reports.dataset_report import MARK, render
 
         opened = Dataset(location(dataset))

@@ -4,10 +4,13 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
+from io import BufferedReader
 from pathlib import Path
+from typing import cast
 
 import pyarrow as pa
 
+from pairsift.curation.files import open_sparingly
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import InputKind
 
@@ -40,5 +43,5 @@ class Source(ABC):
 
     @cached_property
     def fingerprint(self) -> str:
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        with open_sparingly(self.path) as file:
+            return hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest()

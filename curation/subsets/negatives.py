@@ -32,14 +32,24 @@ class CandidatesTask:
     target: Path
 
 
-def write_candidates(dataset: Dataset, searchers: dict[str, Searcher], task: CandidatesTask) -> None:
+class Searchers:
+    """What a worker's tasks share."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset, self.among = dataset, {modality: Searcher(dataset, modality) for modality in MODALITIES}
+
+    def close(self) -> None:
+        self.among.clear()
+
+
+def write_candidates(task: CandidatesTask, searchers: Searchers) -> None:
     with drafting(task.target) as draft, pq.ParquetWriter(draft, _CANDIDATES) as writer:
         for kind in MODALITIES:
-            items, vectors = read_items(dataset, task.shard, kind, None)
+            items, vectors = read_items(searchers.dataset, task.shard, kind, None)
             ids = items[ID_COLUMN[kind]].to_pylist()
             for start in range(0, len(ids), _QUERIES_AT_A_TIME):
                 part = slice(start, start + _QUERIES_AT_A_TIME)
-                found = searchers[OTHER[kind]].search(widened(vectors[part]), kind, task.count + SPARE)
+                found = searchers.among[OTHER[kind]].search(widened(vectors[part]), kind, task.count + SPARE)
                 rows = [
                     hit | {"among": OTHER[kind], "query": query}
                     for query, hits in zip(ids[part], found, strict=True)

@@ -132,7 +132,8 @@ class History:
                 assert stored.image(pair["key"]) == self.images[pair["caption"]]
 
     def check(self):
-        assert outcomes(rows := dataset_rows(self.out)) == self.expected()
+        rows = dataset_rows(self.out)
+        assert outcomes(rows) == self.expected()
         assert pairsift.check(self.out).problems == []
         kept = [row for row in rows if not row.get("reason")]
         assert all(stored_image(self.out, row) == self.images[row["caption"]] for row in kept)

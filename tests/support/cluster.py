@@ -1,9 +1,11 @@
 """A real S3 server and a real Dask cluster, as processes on loopback."""
 
+import os
 import socket
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
+from tempfile import NamedTemporaryFile
 
 import psutil
 from distributed import Client
@@ -45,15 +47,19 @@ def s3_server():
 
 
 _RELAY = """
-import asyncio, sys
-async def pipe(reader, writer):
+import asyncio, os, sys
+sent, counter = 0, os.open(sys.argv[3], os.O_WRONLY | os.O_CREAT)
+async def pipe(reader, writer, counts):
+    global sent
     while data := await reader.read(65536):
+        sent += counts * len(data)
+        os.pwrite(counter, b"%20d" % sent, 0)
         writer.write(data)
         await writer.drain()
     writer.close()
 async def join(reader, writer):
     far = await asyncio.open_connection("127.0.0.1", sys.argv[2])
-    await asyncio.gather(pipe(reader, far[1]), pipe(far[0], writer))
+    await asyncio.gather(pipe(reader, far[1], False), pipe(far[0], writer, True))
 async def main():
     await (await asyncio.start_server(join, "127.0.0.1", sys.argv[1])).serve_forever()
 asyncio.run(main())
@@ -62,10 +68,10 @@ asyncio.run(main())
 
 @contextmanager
 def relay(port, target):
-    """A way to the store that a test can cut, while the store keeps its contents."""
-    with background(sys.executable, "-c", _RELAY, port, target):
+    """A way to the store that a test can cut. Yields a function that gives the bytes that the store has sent."""
+    with NamedTemporaryFile() as counter, background(sys.executable, "-c", _RELAY, port, target, counter.name):
         wait_until(lambda: is_listening(port))
-        yield
+        yield lambda: int(os.pread(counter.fileno(), 20, 0) or 0)
 
 
 @contextmanager
