@@ -29,7 +29,7 @@ def _commands(manifest: Manifest, output: str, taken: set[str]) -> Iterator[str]
     names = [*(_unused(step.parent, taken) for step in steps), output]
     yield _first_command(manifest, names[0], models[0], steps[0].parent_threshold if steps else manifest.threshold)
     for step, parent, name, model_name in zip(steps, names, names[1:], models[1:], strict=False):
-        options = {"model": model_name} if step.command == "embed" else dict(step.options)
+        options: dict[str, Any] = {"model": model_name} if step.command == "embed" else dict(step.options)
         if "exclude" in options:
             options["exclude"] = [_unused(other, taken) for other in options["exclude"]]
             for other, folder in zip(step.options["exclude"], options["exclude"], strict=True):
