@@ -15,11 +15,12 @@ from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.ids import SUFFIX_DIGITS
 from pairsift.schemas.manifest import Manifest
 
-# What tells images apart before they are read. In a Parquet file with no URLs, nothing does.
-_IMAGE = """CASE WHEN mark IS NULL THEN url
+# What is known of an image's bytes before they are read: a file's mark, or a size in a tar.
+_CONTENT = """CASE WHEN mark IS NULL THEN NULL
     WHEN "offset" IS NULL AND member IS NULL THEN mark
-    WHEN kind = 'embeddings' THEN mark || url
     ELSE length::TEXT END"""
+# What tells images apart. For one with no URL in a Parquet file or among embeddings, only the input's folder does.
+_IMAGE = f"CASE WHEN mark IS NULL THEN url ELSE coalesce({_CONTENT}, folder) END"
 
 
 class _Rule(NamedTuple):
@@ -30,8 +31,8 @@ class _Rule(NamedTuple):
 
 
 _RULES = {
-    # Within a list, URLs that differ only in their query are one image: they may have been signed for each row.
-    "image_id": _Rule(_IMAGE, f"split_part({_IMAGE}, '?', 1)", "ids.input != first.input OR ids.other != first.other"),
+    # A list may give one image a URL for each caption, so within a list only other content is another image.
+    "image_id": _Rule(_IMAGE, _CONTENT, "ids.input != first.input OR ids.other != first.other"),
     "caption_id": _Rule("caption", "''", "true"),
     # A list may give a pair again with a new URL, or a new caption. That is a repeat.
     "uid": _Rule(_IMAGE, f"coalesce(caption, {_IMAGE})", "ids.input != first.input AND ids.other != first.other"),
@@ -44,8 +45,12 @@ def renamed_ids(
     """For each new shard with a collision in that column, the new ids by position."""
     if column == "uid" and len(manifest.inputs) == 1:
         return
-    owners = [(shard, n, record.kind) for n, record in enumerate(manifest.inputs) for shard in record.shards()]
-    connection.register("owners", pa.table(list(zip(*owners, strict=True)), ["shard", "input", "kind"]))
+    owners = [
+        (shard, n, record.name.rpartition("/")[0].partition("/")[0])
+        for n, record in enumerate(manifest.inputs)
+        for shard in record.shards()
+    ]
+    connection.register("owners", pa.table(list(zip(*owners, strict=True)), ["shard", "input", "folder"]))
     rule = _RULES[column]
     connection.execute(
         f"""

@@ -181,6 +181,18 @@ def test_import_checks_the_model_and_that_the_files_belong_together(built, tmp_p
         pairsift.import_embeddings(tmp_path / "given", tmp_path / "other", model=MODEL)
 
 
+def test_an_images_rows_may_have_a_url_or_a_key_each(tmp_path):
+    images, texts = IMAGES[[0, 0, 1, 1]], TEXTS[:4]
+    write_part(tmp_path / "urls", 0, images, texts, image_id=[1, 1, 2, 2])
+    for folder, number in [("a", 0), ("a", 1), ("b", 0)]:
+        write_part(
+            tmp_path / folder, number, images, texts, image_id=[1, 1, 2, 2], url=[f"{number}{n}" for n in range(4)]
+        )
+    for folders, distinct in [(["urls"], 2), (["a"], 2), (["a", "b"], 4)]:
+        import_synthetic([tmp_path / name for name in folders], out := tmp_path / "".join([*folders, "-out"]))
+        assert len({row["image_id"] for row in table(out, "pairs")}) == distinct
+
+
 @pytest.mark.parametrize("kind", ["urls", "files"])
 @pytest.mark.parametrize("together", [True, False])
 def test_two_lists_that_each_count_from_one(web, tmp_path, kind, together):
