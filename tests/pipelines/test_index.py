@@ -186,7 +186,12 @@ def test_an_images_rows_may_have_a_url_or_a_key_each(tmp_path):
     write_part(tmp_path / "urls", 0, images, texts, image_id=[1, 1, 2, 2])
     for folder, number in [("a", 0), ("a", 1), ("b", 0)]:
         write_part(
-            tmp_path / folder, number, images, texts, image_id=[1, 1, 2, 2], url=[f"{number}{n}" for n in range(4)]
+            tmp_path / folder,
+            number,
+            images if folder == "a" else -images,
+            texts,
+            image_id=[1, 1, 2, 2],
+            url=[f"{number}{n}" for n in range(4)],
         )
     for folders, distinct in [(["urls"], 2), (["a"], 2), (["a", "b"], 4)]:
         import_synthetic([tmp_path / name for name in folders], out := tmp_path / "".join([*folders, "-out"]))
