@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pairsift.runners.placement import Placement
-from pairsift.runners.quiet_beam import FnApiRunner, PipelineOptions, beam, quietly
+from pairsift.runners.quiet_beam import FnApiRunner, PipelineOptions, beam, quietly, without_notebook_labels
 from pairsift.schemas.errors import PairsiftError, first_line, is_storage_error
 
 
@@ -38,7 +38,7 @@ def _run_elsewhere(transform: Any, placement: Placement) -> None:
 
 def run_with(runner: Any, transform: Any, flags: Sequence[str]) -> None:
     try:
-        with quietly(), beam.Pipeline(runner, PipelineOptions(flags)) as pipeline:
+        with quietly(), beam.Pipeline(runner, PipelineOptions(flags)) as pipeline, without_notebook_labels():
             pipeline | transform
     except Exception as error:
         cause: BaseException | None = error

@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from unittest.mock import patch
 
-__all__ = ["FnApiRunner", "PipelineOptions", "beam", "quietly"]
+__all__ = ["FnApiRunner", "PipelineOptions", "beam", "quietly", "without_notebook_labels"]
 
 
 @contextmanager
@@ -16,6 +17,11 @@ def quietly() -> Iterator[None]:
         yield
     finally:
         root.removeHandler(silence)
+
+
+def without_notebook_labels() -> AbstractContextManager[object]:
+    """In a notebook, Beam would import its interactive runner to label transforms, and that needs a pandas before 3."""
+    return patch.object(beam.pipeline, "alter_label_if_ipython", lambda *_: None)
 
 
 with quietly():

@@ -87,7 +87,13 @@ def test_a_run_in_which_every_download_fails_is_not_a_success(web, tmp_path, cap
 
 def test_in_a_real_notebook(web, tmp_path):
     write_list(tmp_path / "list.csv", [(web.serve("/a", photo()), CAT)])
-    cell = """import pairsift
+    cell = """import sys
+class NoPandas:  # it is not a dependency
+    def find_spec(self, name, *_):
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, NoPandas())
+import pairsift
 first = pairsift.curate("list.csv", "one", allow_private_hosts=True)
 second = pairsift.download("list.csv", "two", allow_private_hosts=True, runner="dask")
 first.kept + second.kept"""
