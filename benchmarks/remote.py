@@ -15,6 +15,7 @@ import pairsift
 from benchmarks.corpus import make_pairs
 from benchmarks.feeding import tiny_model
 from benchmarks.harness import arguments, fresh, report
+from pairsift.curation.files import location, remove_tree
 from pairsift.curation.index.items import HIT_COLUMNS
 from tests.support.cluster import free_port, relay, s3_environment, s3_server
 
@@ -39,6 +40,7 @@ class Sizes:
 
 def main():
     parser = arguments(__doc__)
+    parser.add_argument("--only", nargs="+", default=[""], help="measure just the commands that start with these")
     parser.add_argument("--pairs", type=int, default=6000)
     options = parser.parse_args()
     work, numbers = options.work.absolute(), count()
@@ -55,6 +57,8 @@ def main():
         return scratch / str(next(numbers))
 
     def measure(name, call, needed):
+        if not name.startswith(tuple(options.only)):
+            return
         before, result = sent(), call()
         fetched, needed = sent() - before, needed(result) if callable(needed) else needed
         report(name, mb=round(fetched / 1e6, 2), needed=round(needed / 1e6, 2), times=round(fetched / needed, 2))
@@ -101,7 +105,7 @@ def main():
             for name in store.glob("bucket/dataset/index/images-*/*")
         )
         measure("search, first time with an index", lambda: pairsift.search(dataset, "a cat"), built)
-        store.rm("bucket/dataset/index", recursive=True)
+        remove_tree(location(f"{dataset}/index"))
         (takedown := scratch / "takedown.txt").write_text(rows[0]["path"])
         matched = sizes.columns(*_MATCHED)
         measure("remove --dry-run", lambda: pairsift.remove(dataset, takedown), matched)

@@ -41,6 +41,8 @@ class ReadCache:
 
     def close(self) -> None:
         with self._lock:
+            if self._room:
+                self._file.truncate(0)
             self._room, self._pieces = 0, {}
 
     def _stored(self, version: str, start: int, stop: int) -> tuple[bytes, int]:
@@ -66,6 +68,12 @@ _open_caches: list[ReadCache] = []
 
 def current_cache() -> ReadCache | None:
     return next(iter(_open_caches), None)
+
+
+def forget_fetched() -> None:
+    """For a job whose remaining reads are each made once."""
+    if cache := current_cache():
+        cache.close()
 
 
 @contextmanager

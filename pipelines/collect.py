@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from pairsift.curation.encoders.checkpoints import Checkpoint
 from pairsift.curation.files import readable
 from pairsift.curation.filters.placeholders import find_placeholders
+from pairsift.curation.read_cache import forget_fetched
 from pairsift.curation.shards.activity import find_bottleneck
 from pairsift.curation.shards.job import Job, ShardTask
 from pairsift.curation.shards.revision import needs_revision
@@ -54,6 +55,7 @@ class Collection:
             self._states, self._counts = survey(self.folder)
             self.progress.stage("Reading the input")
             self._locations = plan_inputs(self.folder, manifest, sources, self.progress.advance)
+            forget_fetched()
             rows = self._process("Working", self._tasks(self._is_unfinished, {}))
             placeholders = self._placeholders()
             self._process("Marking placeholders", self._tasks(placeholders.__contains__, placeholders))

@@ -14,6 +14,7 @@ from pairsift.curation.encoders.checkpoints import Checkpoint, find_checkpoint
 from pairsift.curation.fetch.guards import read_domains
 from pairsift.curation.files import is_remote, location
 from pairsift.curation.filters.rows import Condition
+from pairsift.curation.read_cache import fetching_once
 from pairsift.curation.sources.columns import NO_COLUMN, source_name
 from pairsift.curation.sources.discovery import open_sources, reading
 from pairsift.curation.sources.source import Source
@@ -44,6 +45,7 @@ _CORES_FOR_A_CPU_MODEL, _CORES_FOR_IMAGES = 16, 4
 _SHAPE_THE_ROWS = {"allow_private_hosts", "user_agent_token", "timeout", "max_bytes", "max_pixels", "keep_going"}
 
 
+@fetching_once()  # a list is sniffed, hashed and then parsed
 def curate(inputs: Sequence[str | Path], output: Path, options: CurateOptions, progress: Progress) -> Summary:
     started = time.monotonic()
     folder = OutputFolder(output, output)
@@ -64,6 +66,7 @@ def curate(inputs: Sequence[str | Path], output: Path, options: CurateOptions, p
     return Summary.of(output, counts, processed, threshold, time.monotonic() - started, collection.bottleneck)
 
 
+@fetching_once()
 def download(inputs: Sequence[str | Path], output: Path, options: DownloadOptions, progress: Progress) -> Summary:
     started = time.monotonic()
     # img2dataset takes every JSON file at the top of its folder for a shard's marker.

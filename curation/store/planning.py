@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pairsift.curation.files import drafting, make_folder, readable, remove_tree
-from pairsift.curation.read_cache import fetching_once
 from pairsift.curation.sources.discovery import reading
 from pairsift.curation.sources.source import Source
 from pairsift.curation.sql import connect, literal_paths
@@ -27,7 +26,6 @@ from pairsift.schemas.manifest import InputRecord, Manifest
 from pairsift.schemas.tables import ID_COLUMNS, PLAN, SOURCE_PREFIX
 
 
-@fetching_once()  # a list is hashed, and then parsed
 def plan_inputs(
     folder: OutputFolder, manifest: Manifest, sources: Sequence[Source], on_rows: Callable[[int], None]
 ) -> dict[int, Path]:
