@@ -9,12 +9,16 @@ from typing import NamedTuple
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pairsift.curation.sql import literal_paths
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.ids import SUFFIX_DIGITS
 from pairsift.schemas.manifest import Manifest
 
+_ROW_BITS = 20
+# Hashes and UUIDs do not collide by accident, so they are taken at their word.
+_HASH = "^[0-9a-fA-F-]{32,}$"
 # What is known of an image's bytes before they are read: a file's mark, or a size in a tar.
 _CONTENT = """CASE WHEN mark IS NULL THEN NULL
     WHEN "offset" IS NULL AND member IS NULL THEN mark
@@ -39,10 +43,14 @@ _RULES = {
 }
 
 
-def renamed_ids(
+def columns_that_may_collide(rows: pa.Table) -> list[str]:
+    return [name for name in _RULES if pc.all(pc.match_substring_regex(rows[name], _HASH)).as_py() is False]
+
+
+def id_suffixes(
     connection: duckdb.DuckDBPyConnection, folder: OutputFolder, manifest: Manifest, first_new: int, column: str
 ) -> Iterator[tuple[int, dict[int, str]]]:
-    """For each new shard with a collision in that column, the new ids by position."""
+    """For each new shard with a collision in that column, the suffixes by position."""
     if column == "uid" and len(manifest.inputs) == 1:
         return
     owners = [
@@ -52,32 +60,31 @@ def renamed_ids(
     ]
     connection.register("owners", pa.table(list(zip(*owners, strict=True)), ["shard", "input", "folder"]))
     rule = _RULES[column]
+    # Numbers only, and a table for each step: so DuckDB spills to disk and stays within its memory.
     connection.execute(
         f"""
-        CREATE OR REPLACE TEMP TABLE ids AS FROM (
-            SELECT shard, position, input, md5_number({column}) AS key, md5({rule.thing}) AS thing,
-                hash({rule.other}) AS other, {column} AS id
+        CREATE TEMP TABLE ids AS FROM (
+            SELECT shard << {_ROW_BITS} | position AS place, input::INTEGER AS input, md5_number({column}) AS key,
+                md5_number_lower({rule.thing}) AS thing, hash({rule.other}) AS other
             FROM (
                 SELECT file_index::BIGINT AS shard, file_row_number AS position, uid, image_id, caption_id,
                     url, caption, mark, member, "offset", length, reason
                 FROM read_parquet($1, hive_partitioning = false)
             ) JOIN owners USING (shard)
-            WHERE {column} IS NOT NULL AND coalesce(reason, 'taken_down') = 'taken_down'
+            WHERE {column} !~ '{_HASH}' AND coalesce(reason, 'taken_down') = 'taken_down'
         ) WHERE thing IS NOT NULL
         """,
         [literal_paths(connection, map(folder.plan_path, range(manifest.shards)))],
     )
-    found = connection.execute(f"""
-        WITH firsts AS (
-            SELECT key, min(shard << 20 | position) AS place FROM ids GROUP BY key
-            HAVING min(hash(thing)) != max(hash(thing))
-        ), first AS (
-            SELECT ids.* FROM ids JOIN firsts ON firsts.place = (shard << 20 | position)
-        )
-        SELECT ids.shard, ids.position, ids.id || '~' || ids.thing[:{SUFFIX_DIGITS}] FROM ids JOIN first USING (key)
-        WHERE ids.shard >= {first_new} AND ids.thing != first.thing AND ({rule.collides})
-        ORDER BY ids.shard
+    connection.execute(f"""
+        CREATE TEMP TABLE shared AS SELECT min(place) AS place FROM ids GROUP BY key HAVING min(thing) != max(thing);
+        CREATE TEMP TABLE first AS FROM ids SEMI JOIN shared USING (place);
+        CREATE TEMP TABLE later AS SELECT ids.place, ids.thing FROM ids JOIN first USING (key)
+            WHERE ids.place >= {first_new << _ROW_BITS} AND ids.thing != first.thing AND ({rule.collides})
     """)
+    found = connection.execute("FROM later ORDER BY place")
     rows = chain.from_iterable(iter(lambda: found.fetchmany(100_000), []))
-    for shard, group in groupby(rows, key=lambda row: row[0]):
-        yield shard, {position: renamed for _, position, renamed in group}
+    for shard, group in groupby(rows, key=lambda row: row[0] >> _ROW_BITS):
+        start = shard << _ROW_BITS
+        yield shard, {place - start: f"~{thing:016x}"[: 1 + SUFFIX_DIGITS] for place, thing in group}
+    connection.execute("DROP TABLE ids; DROP TABLE shared; DROP TABLE first; DROP TABLE later")

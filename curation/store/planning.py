@@ -15,7 +15,7 @@ from pairsift.curation.files import drafting, make_folder, readable, remove_tree
 from pairsift.curation.sources.discovery import reading
 from pairsift.curation.sources.source import Source
 from pairsift.curation.sql import connect, literal_paths
-from pairsift.curation.store.collisions import renamed_ids
+from pairsift.curation.store.collisions import columns_that_may_collide, id_suffixes
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.ids import REPEAT_TEXT
 from pairsift.curation.store.locking import require_lease
@@ -23,7 +23,7 @@ from pairsift.curation.store.parquet import write_parquet
 from pairsift.curation.store.source_columns import conform, encode_schema, stored_schema, widen
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.manifest import InputRecord, Manifest
-from pairsift.schemas.tables import ID_COLUMNS, PLAN, SOURCE_PREFIX
+from pairsift.schemas.tables import PLAN, SOURCE_PREFIX
 
 
 def plan_inputs(
@@ -46,7 +46,7 @@ def plan_inputs(
             for shard in _cut(tables, manifest.settings["shard_size"]):
                 shard = _as_planned(shard, record.rows, known, source)
                 schema = widen(schema, pa.schema(list(shard.schema)[len(PLAN) :]))
-                own_ids.update(name for name in ID_COLUMNS if shard[name].null_count < len(shard))
+                own_ids.update(columns_that_may_collide(shard))
                 _wait(written)
                 written = writer.submit(write_plan, folder, shard, folder.plan_path(manifest.shards))
                 manifest.shards, record.rows = manifest.shards + 1, record.rows + len(shard)
@@ -192,10 +192,10 @@ def _wait(written: Future[None] | None) -> None:
 def _settle_collisions(
     connection: duckdb.DuckDBPyConnection, folder: OutputFolder, manifest: Manifest, first_new: int, column: str
 ) -> None:
-    for shard, renamed in renamed_ids(connection, folder, manifest, first_new, column):
+    for shard, suffixes in id_suffixes(connection, folder, manifest, first_new, column):
         rows = read_plan(folder, shard)[0]
         ids = pa.array(
-            [renamed.get(position, own) for position, own in enumerate(rows[column].to_pylist())], pa.string()
+            [own and own + suffixes.get(n, "") for n, own in enumerate(rows[column].to_pylist())], pa.string()
         )
         write_plan(folder, rows.set_column(rows.schema.get_field_index(column), column, ids), folder.plan_path(shard))
 
