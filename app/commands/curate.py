@@ -1,7 +1,7 @@
 from typing import Any
 
 from pairsift.api import collecting
-from pairsift.commands.closing import close_with
+from pairsift.commands.closing import close_after_fetching
 from pairsift.commands.flags import Inputs, Json, Output, flags_from
 from pairsift.schemas.options import CurateOptions
 
@@ -13,4 +13,4 @@ def command(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    close_with(collecting.curate(inputs, output, **options), as_json)
+    close_after_fetching(collecting.curate(inputs, output, **options), as_json)

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from pairsift.api import collecting
-from pairsift.commands.closing import close_with
+from pairsift.commands.closing import close_after_fetching
 from pairsift.commands.flags import Json
 
 _NEXT = """
@@ -33,12 +33,12 @@ def command(
 ) -> None:
     summary = collecting.demo(output)
     if as_json:
-        close_with(summary, as_json)
+        close_after_fetching(summary, as_json)
         return
     dataset = Path(output, "dataset")
     Console().print(_rows(dataset))
     print(f"\nA pair is kept when its CLIP score is at least {summary.threshold}.\n")
-    close_with(summary, as_json)
+    close_after_fetching(summary, as_json)
     quoted = shlex.quote(str(dataset))
     beside = {name: shlex.quote(str(Path(output, name))) for name in ("shards", "report.html", "batch", "labels")}
     print(_NEXT.format_map({"dataset": quoted, "report": beside.pop("report.html")} | beside))

@@ -32,6 +32,7 @@ from tests.support.data import (
 )
 from tests.support.embeddings import dataset_of, import_synthetic, synthetic
 from tests.support.peers import captions_in_open_clip_loader
+from tests.support.web import closed_port_url
 
 
 @pytest.fixture(scope="module")
@@ -258,3 +259,9 @@ def test_the_cards_commands_make_the_dataset_again(web, tmp_path, monkeypatch, c
         [(row["uid"], row.get("reason")) for row in dataset_rows(each)] for each in (lists / "DATASET", out)
     )
     assert again == first and str(tmp_path) not in card + (out / "manifest.json").read_text()
+
+
+def test_an_empty_subset_is_not_blamed_on_its_parents_failed_downloads(web, tmp_path, capsys):
+    rows = [(web.serve("/a", photo()), CAT), (closed_port_url(), CAT)]
+    pairsift.curate(write_list(tmp_path / "list.csv", rows), tmp_path / "out", allow_private_hosts=True, retries=0)
+    assert run(capsys, "select", tmp_path / "out", "-o", tmp_path / "none", "--where", "false")[0] == 0
