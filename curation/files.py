@@ -116,8 +116,15 @@ def file_sizes(folder: Path) -> dict[str, int]:
             store, name = store_of(folder)
             entries = store.ls(name, detail=True)
             return {entry["name"].rpartition("/")[2]: entry["size"] for entry in entries if entry["type"] == "file"}
-        return {entry.name: entry.stat().st_size for entry in os.scandir(folder) if entry.is_file()}
+        return dict(_local_sizes(folder))
     return {}
+
+
+def _local_sizes(folder: Path) -> Iterator[tuple[str, int]]:
+    for entry in os.scandir(folder):
+        with suppress(FileNotFoundError):  # a running job's drafts come and go
+            if entry.is_file():
+                yield entry.name, entry.stat().st_size
 
 
 def is_occupied(folder: Path) -> bool:

@@ -138,3 +138,13 @@ def test_only_a_dead_runs_temporary_folders_are_removed(out, tmp_path, monkeypat
     (dead := ours.with_name(ours.name.replace(f"-{os.getpid()}-", f"-{process.pid}-"))).mkdir()
     assert outcomes(dataset_rows(out)) == ["kept"] * 8 and pairsift.check(out).ok
     assert ours.exists() and not dead.exists()
+
+
+def test_a_file_that_vanishes_during_a_listing_hides_no_other(tmp_path, monkeypatch):
+    for name in ("draft", "commit"):
+        (tmp_path / name).write_text("x")
+    entries = list(os.scandir(tmp_path))
+    (tmp_path / "draft").unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", lambda _: entries)
+        assert files.file_sizes(tmp_path) == {"commit": 1}
