@@ -1,10 +1,12 @@
 """DuckDB connections with the settings that every query of ours wants."""
 
 import glob
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -37,6 +39,10 @@ def connect(spill_folder: Path | None = None, memory: str = MEMORY_LIMIT) -> duc
 def connect_sealed() -> duckdb.DuckDBPyConnection:
     """For expressions over tables in memory. It can reach no file and no network."""
     return duckdb.connect(config={"enable_external_access": False, "threads": 1})
+
+
+def streamed_rows(result: duckdb.DuckDBPyConnection) -> Iterator[tuple[Any, ...]]:
+    return chain.from_iterable(iter(lambda: result.fetchmany(100_000), []))
 
 
 def quoted(name: str) -> str:

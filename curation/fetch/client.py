@@ -13,7 +13,7 @@ from aiohttp import ClientResponse
 from yarl import URL
 
 from pairsift.curation.fetch.connections import Connections
-from pairsift.curation.fetch.downloads import Download, Turn, read_body
+from pairsift.curation.fetch.downloads import Download, Turn, discard, read_body
 from pairsift.curation.fetch.guards import parse_url
 from pairsift.curation.fetch.hosts import BACK_OFF_SECONDS, Host
 from pairsift.curation.fetch.limits import Sharers, TotalLimit
@@ -172,5 +172,5 @@ class Client:
 def _settle(download: Download, outcome: IO[bytes] | Rejected) -> None:
     if not download.outcome.done():
         download.outcome.set_result(outcome)
-    elif not isinstance(outcome, Rejected):
-        outcome.close()
+    else:
+        discard(outcome)

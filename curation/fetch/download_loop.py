@@ -12,7 +12,7 @@ import uvloop
 from yarl import URL
 
 from pairsift.curation.fetch.client import Client
-from pairsift.curation.fetch.downloads import read_body
+from pairsift.curation.fetch.downloads import discard, read_body
 from pairsift.curation.fetch.guards import parse_url
 from pairsift.curation.fetch.limits import Sharers
 from pairsift.curation.fetch.outage import OutageWatch
@@ -128,7 +128,7 @@ class DownloadLoop:
         elif stream.under_way.pop(position, None):
             self._arrive(stream, position, outcome.result())
         else:
-            _discard(outcome.result())
+            discard(outcome.result())
 
     def _arrive(self, stream: _Stream, position: int, outcome: IO[bytes] | Rejected) -> None:
         weight = 1 if isinstance(outcome, Rejected) else 1 + outcome.tell() // _BYTES_PER_WEIGHT
@@ -161,7 +161,7 @@ class DownloadLoop:
         while stream.under_way:
             stream.under_way.popitem()[1].cancel()
         while stream.arrivals:
-            _discard((arrival := stream.arrivals.pop()).outcome)
+            discard((arrival := stream.arrivals.pop()).outcome)
             self._scheduler.count_unread(-arrival.weight)
 
     async def _shut_down(self) -> None:
@@ -179,8 +179,3 @@ def _parsed(url: str) -> URL | Rejected:
         return parse_url(url)
     except Rejected as problem:
         return Rejected(problem.reason, problem.detail)
-
-
-def _discard(outcome: IO[bytes] | Rejected) -> None:
-    if not isinstance(outcome, Rejected):
-        outcome.close()

@@ -46,3 +46,8 @@ def read_body(body: IO[bytes]) -> bytes:
     with body:
         body.seek(0)
         return body.read()
+
+
+def discard(outcome: IO[bytes] | Rejected) -> None:
+    if not isinstance(outcome, Rejected):
+        outcome.close()

@@ -29,6 +29,7 @@ Result = TypeVar("Result")
 _STALLED_SECONDS = 1
 _NO_TIMEOUT = aiohttp.ClientTimeout(total=None)
 _PROXY_ADVICE = "Check http_proxy and https_proxy"
+_PROXY_REFUSES = f"The proxy wants another name or password. {_PROXY_ADVICE}."
 
 
 class Transport:
@@ -81,7 +82,7 @@ class Transport:
         try:
             async with session.get(url, proxy=proxy, allow_redirects=False) as response:
                 if proxy and response.status == 407:
-                    raise PairsiftError(f"The proxy wants another name or password. {_PROXY_ADVICE}.")
+                    raise PairsiftError(_PROXY_REFUSES)
                 return await read(response)
         except Rejected as failure:
             if proxy and response is None:  # only the proxy's own name is looked up in here
@@ -132,7 +133,7 @@ class Transport:
             return OwnTrouble(f"The proxy does not answer ({first_line(error)}). {_PROXY_ADVICE}")
         if isinstance(error, aiohttp.ClientHttpProxyError):  # its text would quote the proxy's password
             if error.status == 407:
-                return PairsiftError(f"The proxy wants another name or password. {_PROXY_ADVICE}.")
+                return PairsiftError(_PROXY_REFUSES)
             return Rejected(Reason.CONNECTION_FAILED, f"the proxy answered HTTP {error.status}")
         if isinstance(error, ValueError):
             return Rejected(Reason.BAD_URL, type(error).__name__)

@@ -6,7 +6,7 @@ from pairsift.curation.filters.threshold import SCORE_TOLERANCE, below_threshold
 from pairsift.curation.shards.items import Outcome, rejection
 from pairsift.curation.shards.job import Job, ShardTask
 from pairsift.curation.store.damage import ShardState
-from pairsift.curation.store.folder import shard_name
+from pairsift.curation.store.folder import position_of
 from pairsift.curation.store.layout import Result
 from pairsift.schemas.manifest import Commit
 from pairsift.schemas.options import FetchOptions
@@ -35,7 +35,7 @@ class Revision:
         """The rows that need not be done again."""
         job, task = self._job, self._task
         for key, result, image in job.layout.results(job.folder.root, task.shard, task.damaged):
-            if outcome := self._revised(Outcome(int(key.removeprefix(shard_name(task.shard))), result, image)):
+            if outcome := self._revised(Outcome(position_of(key, task.shard), result, image)):
                 if self._is_close_call(result):
                     self._fallbacks[outcome.position] = outcome
                 else:

@@ -4,14 +4,14 @@ The id stays with the first thing that has it. For any other it gets a suffix, m
 """
 
 from collections.abc import Iterator
-from itertools import chain, groupby
+from itertools import groupby
 from typing import NamedTuple
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairsift.curation.sql import literal_paths
+from pairsift.curation.sql import literal_paths, streamed_rows
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.ids import SUFFIX_DIGITS
 from pairsift.schemas.manifest import Manifest
@@ -82,8 +82,7 @@ def id_suffixes(
         CREATE TEMP TABLE later AS SELECT ids.place, ids.thing FROM ids JOIN first USING (key)
             WHERE ids.place >= {first_new << _ROW_BITS} AND ids.thing != first.thing AND ({rule.collides})
     """)
-    found = connection.execute("FROM later ORDER BY place")
-    rows = chain.from_iterable(iter(lambda: found.fetchmany(100_000), []))
+    rows = streamed_rows(connection.execute("FROM later ORDER BY place"))
     for shard, group in groupby(rows, key=lambda row: row[0] >> _ROW_BITS):
         start = shard << _ROW_BITS
         yield shard, {place - start: f"~{thing:016x}"[: 1 + SUFFIX_DIGITS] for place, thing in group}

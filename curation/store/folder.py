@@ -31,6 +31,10 @@ def shard_name(shard: int) -> str:
     return f"{shard:05d}"
 
 
+def position_of(key: str, shard: int) -> int:
+    return int(key.removeprefix(shard_name(shard)))
+
+
 def key_digits(shard_size: int) -> int:
     """A row's key is its shard's name and then its position in this many digits, as in img2dataset."""
     return len(str(max(1, shard_size - 1)))

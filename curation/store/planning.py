@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
 
 import duckdb
@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from pairsift.curation.files import drafting, make_folder, readable, remove_tree
 from pairsift.curation.sources.discovery import reading
 from pairsift.curation.sources.source import Source
-from pairsift.curation.sql import connect, literal_paths
+from pairsift.curation.sql import connect, literal_paths, streamed_rows
 from pairsift.curation.store.collisions import columns_that_may_collide, id_suffixes
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.ids import REPEAT_TEXT
@@ -218,6 +218,5 @@ def _find_repeats(
         FROM keys JOIN (SELECT key, min(place) AS first FROM keys GROUP BY key HAVING count(*) > 1) USING (key)
         WHERE place > first AND shard >= {first_new} ORDER BY place
     """)
-    rows = chain.from_iterable(iter(lambda: repeats.fetchmany(100_000), []))
-    for shard, group in groupby(rows, key=lambda row: row[0]):
+    for shard, group in groupby(streamed_rows(repeats), key=lambda row: row[0]):
         write_plan(folder, pa.table({"position": [row[1] for row in group]}), folder.repeats_path(shard))

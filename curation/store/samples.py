@@ -29,7 +29,7 @@ def sample_files(metadata: dict[str, Any], image: bytes, extension: str, with_ca
 
 
 def member_header(name: str, size: int) -> bytes:
-    """What tarfile would write for a name of up to 100 bytes, in an eighth of its time."""
+    """What tarfile would write for a name of up to 100 bytes, but sooner."""
     named, sized = name.encode(), b"%011o" % size
     checksum = int(_BLANK_HEADER[_CHECKSUM], 8) + sum(named) + sum(sized) - sum(_BLANK_HEADER[_SIZE])
     header = bytearray(_BLANK_HEADER)

@@ -1,6 +1,5 @@
 """From a takedown list as someone wrote it to the entries that a dataset keeps."""
 
-import hashlib
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +8,7 @@ from pairsift.curation.fetch.guards import domain_of
 from pairsift.curation.sources.columns import PATH_NAMES, URL_NAMES, plain_name
 from pairsift.curation.sources.sheets import read_rows
 from pairsift.curation.sources.source import IMAGE_SUFFIXES
+from pairsift.curation.store.folder import checksum
 from pairsift.curation.store.takedowns import DOMAIN, UID, digest_of, spellings
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.tables import HASHES
@@ -28,7 +28,7 @@ def read_takedown_list(path: Path) -> dict[str, list[str]]:
     """Each thing listed, with the entries that stand for it."""
     listed: dict[str, list[str]] = {}
     for row in read_rows(path, _ITEM_COLUMNS | _DOMAIN_COLUMNS, also=_LOOK_LIKE_ITEMS):
-        cells = {name: text for name, text in row.items() if name not in _DOMAIN_COLUMNS | _LOOK_LIKE_ITEMS}
+        cells = {name: text for name, text in row.items() if name in _ITEM_COLUMNS or not name}
         if not cells:  # beside a URL, an id or a hash, a domain only says where that image was
             cells = {name: row[name] for name in _DOMAIN_COLUMNS & row.keys()}
             if cells and (unread := _LOOK_LIKE_ITEMS & row.keys()):
@@ -37,7 +37,7 @@ def read_takedown_list(path: Path) -> dict[str, list[str]]:
                     "domain. Rename that column to url or uid, or delete it."
                 )
         for column, text in cells.items():
-            listed[text] = listed.get(text, []) + _entries(text, column, path)
+            listed.setdefault(text, []).extend(_entries(text, column, path))
     return listed
 
 
@@ -69,6 +69,5 @@ def _of_file(text: str) -> list[str]:
     """A dataset knows a photo by its path from the input's folder, so any other path is matched by its content."""
     with suppress(OSError, ValueError, RuntimeError):
         if (file := Path(text).expanduser()).is_absolute() and file.suffix.lower() in IMAGE_SUFFIXES and file.is_file():
-            with file.open("rb") as opened:
-                return [hashlib.file_digest(opened, "sha256").hexdigest()]
+            return [checksum(file)]
     return []

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from pairsift.curation.files import readable
 from pairsift.curation.sources.discovery import reading
-from pairsift.curation.store.folder import shard_name
+from pairsift.curation.store.folder import position_of
 from pairsift.curation.store.ids import with_ids
 from pairsift.curation.store.planning import read_plan
 from pairsift.curation.store.stored_shard import StoredShard
@@ -107,7 +107,7 @@ def has_newly_hashed_rows(task: SweepTask) -> bool:
 
 
 def positions_of(keys: Sequence[str], shard: int) -> list[int]:
-    return [int(key.removeprefix(shard_name(shard))) for key in keys]
+    return [position_of(key, shard) for key in keys]
 
 
 def _file_marks(plan_path: Path) -> pa.ChunkedArray:
