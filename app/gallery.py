@@ -13,14 +13,14 @@ import numpy as np
 from PIL import Image
 
 from pairsift.curation.encoders.encoder import Encoder, Vectors, encoder_of
-from pairsift.curation.files import PathLike, location
 from pairsift.curation.images.decoders import prepared
 from pairsift.curation.index.lookup import PairLookup
 from pairsift.curation.index.searching import Hit
+from pairsift.curation.io.errors import reading
+from pairsift.curation.io.files import PathLike, location
 from pairsift.curation.ranking.ranker import Ranker
 from pairsift.curation.ranking.reranker import Item
 from pairsift.curation.shards.embedding import embed_captions
-from pairsift.curation.sources.discovery import reading
 from pairsift.curation.store.dataset import Dataset
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import RankingOptions
@@ -102,7 +102,7 @@ class Gallery:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return encoder_of(self.dataset, self._options)
+        return encoder_of(self.dataset.model, self._options)
 
     @property
     def ranker(self) -> Ranker:

@@ -7,9 +7,9 @@ from collections import Counter
 from functools import lru_cache, partial
 from pathlib import Path
 
-from pairsift.curation.files import location, remove_tree
+from pairsift.curation.io.files import location, remove_tree
+from pairsift.curation.io.read_cache import fetching_once
 from pairsift.curation.ranking.ranker import Ranker, bank_for
-from pairsift.curation.read_cache import fetching_once
 from pairsift.curation.store.claims import claimed
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.verification import packing, proposing

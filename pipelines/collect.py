@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-import pyarrow.parquet as pq
-
 from pairsift.curation.encoders.checkpoints import Checkpoint
-from pairsift.curation.files import readable
 from pairsift.curation.filters.placeholders import find_placeholders
-from pairsift.curation.read_cache import forget_fetched
+from pairsift.curation.io.parquet import read_table
+from pairsift.curation.io.read_cache import forget_fetched
+from pairsift.curation.planning.plan_files import planned_rows
+from pairsift.curation.planning.planner import plan_inputs
+from pairsift.curation.planning.resuming import begin
 from pairsift.curation.shards.activity import find_bottleneck
 from pairsift.curation.shards.job import Job, ShardTask
 from pairsift.curation.shards.revision import needs_revision
@@ -18,8 +19,6 @@ from pairsift.curation.sources.source import Source
 from pairsift.curation.store.damage import survey
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.layout import Layout
-from pairsift.curation.store.planning import plan_inputs, planned_rows
-from pairsift.curation.store.resuming import begin
 from pairsift.curation.store.source_columns import stored_schema
 from pairsift.pipelines.progress import Progress, activities, following
 from pairsift.pipelines.removal import block, sweep
@@ -129,7 +128,7 @@ class Collection:
         ]
         urls: list[str] = []
         for shard in shards[:: max(1, len(shards) // 8)]:
-            rows = pq.ParquetFile(readable(self.layout.tables(self.folder.root, shard)[0])).read(["url", "sha256"])
+            rows = read_table(self.layout.tables(self.folder.root, shard)[0], ["url", "sha256"])
             urls += rows.drop_null()["url"][:100].to_pylist()
         return tuple(urls)
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pairsift.curation.encoders.checkpoints import Checkpoint, find_checkpoint
+from pairsift.curation.planning.resuming import begin
 from pairsift.curation.shards.deriving import DeriveTask, embed_shard, select_shard
 from pairsift.curation.store.damage import generation_to_write, survey
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.folder import OutputFolder
-from pairsift.curation.store.resuming import begin
 from pairsift.curation.store.takedowns import Takedowns
 from pairsift.curation.subsets.choosing import check_rules, require_same_verdicts, write_verdicts
 from pairsift.pipelines.each import run_each, run_shard_work

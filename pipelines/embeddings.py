@@ -8,13 +8,14 @@ import numpy as np
 
 from pairsift.curation.encoders.checkpoints import Checkpoint, find_checkpoint
 from pairsift.curation.encoders.encoder import load_encoder
+from pairsift.curation.io.errors import reading
+from pairsift.curation.planning.plan_files import planned_rows
+from pairsift.curation.planning.planner import plan_inputs
+from pairsift.curation.planning.resuming import begin
 from pairsift.curation.shards.importing import ImportTask, import_shard, unit_vectors
-from pairsift.curation.sources.discovery import reading
 from pairsift.curation.sources.embeddings import EmbeddingSource, open_embeddings
 from pairsift.curation.store.damage import generation_to_write, survey
 from pairsift.curation.store.folder import OutputFolder
-from pairsift.curation.store.planning import plan_inputs, planned_rows
-from pairsift.curation.store.resuming import begin
 from pairsift.curation.store.source_columns import stored_schema
 from pairsift.pipelines.derived import finish
 from pairsift.pipelines.each import run_shard_work

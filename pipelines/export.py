@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from pairsift.curation.evaluation.labels import positive_pairs
-from pairsift.curation.files import location, remove_tree
+from pairsift.curation.io.files import location, remove_tree
 from pairsift.curation.store.claims import claimed
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.views import open_views

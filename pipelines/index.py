@@ -9,9 +9,9 @@ from pathlib import Path
 
 from pairsift.curation.index import queries
 from pairsift.curation.index.building import EncodeTask, IndexBuilder, encode_range
+from pairsift.curation.index.hubness import Correction, unfolding
 from pairsift.curation.index.reports import index_name, read_report, valid_pins
 from pairsift.curation.index.storage import Build, drop_builds
-from pairsift.curation.ranking.hubness import Correction, unfolding
 from pairsift.curation.ranking.ranker import bank_for
 from pairsift.curation.store.dataset import Dataset
 from pairsift.pipelines.each import run_each
@@ -103,7 +103,7 @@ def _queries(
         from pairsift.curation.shards.embedding import embed_captions
 
         texts, origin = supplied or queries.built_in_texts(), "supplied queries" if supplied else "built-in queries"
-        found = queries.Queries(embed_captions(encoder_of(dataset, options), texts), [None] * len(texts))
+        found = queries.Queries(embed_captions(encoder_of(dataset.model, options), texts), [None] * len(texts))
     return found._replace(vectors=unfolding(found.vectors)) if options.hubness else found, origin
 
 

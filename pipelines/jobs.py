@@ -12,11 +12,12 @@ from dask.system import cpu_count
 
 from pairsift.curation.encoders.checkpoints import Checkpoint, find_checkpoint
 from pairsift.curation.fetch.guards import read_domains
-from pairsift.curation.files import is_remote, location
 from pairsift.curation.filters.rows import Condition
-from pairsift.curation.read_cache import fetching_once
+from pairsift.curation.io.errors import reading
+from pairsift.curation.io.files import is_remote, location
+from pairsift.curation.io.read_cache import fetching_once
 from pairsift.curation.sources.columns import NO_COLUMN, source_name
-from pairsift.curation.sources.discovery import open_sources, reading
+from pairsift.curation.sources.discovery import open_sources
 from pairsift.curation.sources.source import Source
 from pairsift.curation.store.dataset_layout import DatasetLayout
 from pairsift.curation.store.download_layout import DownloadLayout

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from pydantic import ValidationError
 
-from pairsift.curation.files import file_sizes, is_remote, make_folder
+from pairsift.curation.io.files import file_sizes, is_remote, make_folder
 from pairsift.curation.shards.activity import Activity
 from pairsift.curation.store.folder import OutputFolder
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from pairsift.curation.files import PathLike
-from pairsift.curation.scratch import remove_abandoned_scratch
+from pairsift.curation.io.files import PathLike
+from pairsift.curation.io.scratch import remove_abandoned_scratch
 from pairsift.progress_bar import ProgressBar
 from pairsift.schemas.errors import PairsiftError, first_line, is_out_of_memory, is_storage_error
 

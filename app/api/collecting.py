@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pairsift.api.calls import Inputs, names, running
-from pairsift.curation.files import PathLike, location
+from pairsift.curation.io.files import PathLike, location
 from pairsift.img2dataset_flags import translate
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import ImportOptions

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from pairsift.api.calls import running
-from pairsift.curation.files import PathLike, location, write_whole
-from pairsift.curation.read_cache import fetching_once
+from pairsift.curation.io.files import PathLike, location, write_whole
+from pairsift.curation.io.read_cache import fetching_once
 from pairsift.curation.store.dataset import Dataset
 from pairsift.schemas import dataset_options as own
 from pairsift.schemas.errors import PairsiftError

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pairsift.api.calls import Inputs, names, running
-from pairsift.curation.files import PathLike, is_occupied, location
+from pairsift.curation.io.files import PathLike, is_occupied, location
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.evaluation import AdapterRecord, AdaptOptions, EvalOptions
 

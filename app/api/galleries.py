@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pairsift.api.calls import announce, explained, running
-from pairsift.curation.files import PathLike, location
+from pairsift.curation.io.files import PathLike, location
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import IndexOptions, SearchOptions, ServeOptions
 from pairsift.schemas.index import IndexReport, Modality

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pairsift.api.calls import Inputs, announce, explained, names, running
-from pairsift.curation.files import PathLike, location
+from pairsift.curation.io.files import PathLike, location
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import ListenOptions
 from pairsift.schemas.verification import AnswerOptions, BatchOptions, BatchRecord
@@ -37,7 +37,7 @@ def verify_import(batch: PathLike, answers: Inputs = (), *, output: PathLike, **
     """Add files of answers, and those given on the page, to `output`. Writes labels there, and returns the report."""
     settings = AnswerOptions.parse(options)
     with running("Reading answers"):
-        from pairsift.curation.sources.discovery import expand
+        from pairsift.curation.io.files import expand
         from pairsift.curation.verification.batch import Batch
         from pairsift.curation.verification.importing import import_answers
 

@@ -6,7 +6,7 @@ import typer
 from pairsift.api.calls import running
 from pairsift.commands.flags import DatasetFolder, Json, flags_from
 from pairsift.commands.printing import print_json, print_table
-from pairsift.curation.files import location
+from pairsift.curation.io.files import location
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.subsets.querying import rows_of, save
 from pairsift.schemas.gallery_options import QueryModelOptions

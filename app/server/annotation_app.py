@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import FastAPI, Query
 from fastapi.staticfiles import StaticFiles
 
-from pairsift.curation.files import is_remote
+from pairsift.curation.io.files import is_remote
 from pairsift.curation.store.locking import lock
 from pairsift.curation.verification.answers import LogEntry
 from pairsift.curation.verification.batch import Batch

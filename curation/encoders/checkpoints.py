@@ -57,6 +57,14 @@ def find_checkpoint(name: str, pinned: ModelRecord | None = None) -> Checkpoint:
         ) from error
 
 
+def checkpoint_of(model: ModelRecord, name: str | None = None) -> Checkpoint:
+    """The model that made a dataset's embeddings, found under `name` if that is given."""
+    found = find_checkpoint(name or model.name, model)
+    if not found.record.same_as(model):  # queries would find nonsense
+        raise PairsiftError(f"The dataset was embedded with other weights ({model.name}). Name those with --model.")
+    return found
+
+
 def _snapshot(repository: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
 

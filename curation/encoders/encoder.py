@@ -11,7 +11,7 @@ from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pairsift.curation.encoders.checkpoints import Checkpoint, find_checkpoint
+from pairsift.curation.encoders.checkpoints import Checkpoint, checkpoint_of, find_checkpoint
 from pairsift.curation.encoders.clip import Clip, is_standard_clip
 from pairsift.curation.encoders.devices import Device, Gpu, gpu_count, is_out_of_memory, open_device
 from pairsift.curation.encoders.layers import cpu_runs_bf16
@@ -19,9 +19,9 @@ from pairsift.curation.encoders.preprocessing import Captions, Preprocessor, Tok
 from pairsift.curation.encoders.siglip import Siglip, is_standard_siglip
 from pairsift.curation.images.decoding import Pixels
 from pairsift.curation.images.resizing import Resize
-from pairsift.curation.store.dataset import Dataset
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.gallery_options import QueryModelOptions
+from pairsift.schemas.manifest import ModelRecord
 from pairsift.schemas.options import ModelOptions
 
 Vectors = NDArray[np.float32]
@@ -125,8 +125,8 @@ def load_encoder(checkpoint: Checkpoint, device: str, precision: str) -> Encoder
     return Encoder(checkpoint, device, precision)
 
 
-def encoder_of(dataset: Dataset, options: QueryModelOptions) -> Encoder:
-    return load_encoder(dataset.checkpoint(options.model), options.device, options.precision)
+def encoder_of(model: ModelRecord, options: QueryModelOptions) -> Encoder:
+    return load_encoder(checkpoint_of(model, options.model), options.device, options.precision)
 
 
 def worker_encoder(checkpoint: Checkpoint, options: ModelOptions, number: int) -> Encoder:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from pairsift.curation.encoders.partial_import import open_clip_tokenizers
 from pairsift.curation.images.resizing import Resize
-from pairsift.curation.partial_import import open_clip_tokenizers
 
 # Token ids, or text for a tokenizer that lives with the model.
 Tokens = list[int] | str

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
 
-from pairsift.curation.sources.columns import as_text, plain_name
-from pairsift.curation.sources.discovery import reading
-from pairsift.curation.sources.lists import read_parquet
+from pairsift.curation.io.errors import reading
+from pairsift.curation.io.parquet import read_parquet
+from pairsift.curation.io.tables import as_text
+from pairsift.curation.sources.columns import plain_name
 from pairsift.curation.sources.sheets import find_records, read_lines
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import MODALITIES, OTHER, Modality

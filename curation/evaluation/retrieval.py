@@ -10,8 +10,8 @@ import numpy as np
 from pairsift.curation.evaluation.labels import LabelFiles, Labels, labels_of
 from pairsift.curation.evaluation.metrics import RECALLS, QueryScore, ranks_of, score_query, summarise
 from pairsift.curation.index.exact import Floats, widened
+from pairsift.curation.index.hubness import Correction
 from pairsift.curation.index.items import all_items
-from pairsift.curation.ranking.hubness import Correction
 from pairsift.curation.ranking.ranker import Ranker, item_of
 from pairsift.curation.ranking.reranker import Item
 from pairsift.curation.store.dataset import Dataset
@@ -124,7 +124,7 @@ class Evaluation:
         from pairsift.curation.encoders.encoder import encoder_of
         from pairsift.curation.shards.embedding import embed_captions
 
-        return embed_captions(encoder_of(self._dataset, self._options), captions)
+        return embed_captions(encoder_of(self._dataset.model, self._options), captions)
 
     def _correction(self, among: Modality) -> Correction | None:
         """From the bank's pairs, less every image that shares its bytes, its id and URL, or a caption with ours."""

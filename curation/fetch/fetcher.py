@@ -13,7 +13,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from pairsift.curation.fetch.download_loop import DownloadLoop
 from pairsift.curation.fetch.limits import FIRST_HOST_LIMIT, Sharers
-from pairsift.curation.helper_process import HelperProcess, Lost
+from pairsift.curation.io.helper_process import HelperProcess, Lost
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import Rejected

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pairsift.curation.sql import connect, literal_paths
+from pairsift.curation.io.sql import connect, literal_paths
 
 # Distinct URLs, and distinct captions, behind which one flat picture must stand.
 MIN_SIGHTINGS = 10

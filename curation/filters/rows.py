@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pairsift.curation.filters.images import SizeFilter, size_filters
 from pairsift.curation.filters.threshold import NO_CAPTION
-from pairsift.curation.sql import connect_sealed, quoted
+from pairsift.curation.io.sql import connect_sealed, quoted
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.options import FilterOptions
 from pairsift.schemas.reasons import Reason, Rejected

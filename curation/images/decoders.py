@@ -13,7 +13,7 @@ from PIL import Image
 from pairsift.curation.images.copies import Copier
 from pairsift.curation.images.decoding import Picture, Pixels
 from pairsift.curation.images.resizing import Resize
-from pairsift.curation.processes import ProcessPool
+from pairsift.curation.io.processes import ProcessPool
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import FetchOptions, ImageOptions
 from pairsift.schemas.reasons import Rejected

@@ -9,7 +9,6 @@ from pathlib import Path
 import faiss
 import numpy as np
 
-from pairsift.curation.files import drafting, read_range
 from pairsift.curation.index.codec import Codec, CodeIndex, Plan, plans
 from pairsift.curation.index.exact import widened
 from pairsift.curation.index.items import ID_COLUMN
@@ -17,6 +16,7 @@ from pairsift.curation.index.queries import FEWEST, Queries, own_queries
 from pairsift.curation.index.reports import valid_pins
 from pairsift.curation.index.storage import Build
 from pairsift.curation.index.tuning import Exam, queries_per_second, search
+from pairsift.curation.io.files import drafting, read_range
 from pairsift.curation.store.dataset import Dataset
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import OTHER, IndexReport, Modality, ShardPin, Tuning

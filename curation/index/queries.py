@@ -8,9 +8,9 @@ import numpy as np
 
 from pairsift.curation.index.exact import Floats, widened
 from pairsift.curation.index.items import ID_COLUMN, VECTOR_COLUMN
-from pairsift.curation.sources.discovery import reading
+from pairsift.curation.io.errors import reading
+from pairsift.curation.io.text_lines import line_blocks
 from pairsift.curation.sources.source import IMAGE_SUFFIXES
-from pairsift.curation.sources.text_lines import line_blocks
 from pairsift.curation.store.dataset import Dataset
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import Modality

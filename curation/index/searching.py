@@ -11,13 +11,14 @@ from cachetools import LRUCache
 
 from pairsift.curation.filters.rows import Condition
 from pairsift.curation.index.exact import Floats, Neighbours, scan
+from pairsift.curation.index.hubness import Correction, unfolding
 from pairsift.curation.index.items import ID_COLUMN, Halves, Rows, read_items
 from pairsift.curation.index.reports import index_name, read_report, valid_pins
 from pairsift.curation.index.storage import Build
 from pairsift.curation.index.tuning import search
-from pairsift.curation.ranking.hubness import Correction, unfolding
+from pairsift.curation.io.tables import conform
 from pairsift.curation.store.dataset import Dataset
-from pairsift.curation.store.source_columns import conform, stored_schema
+from pairsift.curation.store.source_columns import stored_schema
 from pairsift.schemas.index import Hubness, Modality, Tuning
 from pairsift.schemas.tables import EMBEDDINGS, SOURCE_PREFIX
 

@@ -8,12 +8,11 @@ import faiss
 import numpy as np
 import pyarrow as pa
 
-from pairsift.curation.files import copy_file, drafting, flush, is_remote, remove_tree, write_whole
 from pairsift.curation.index.codec import Codec, CodeIndex
+from pairsift.curation.index.hubness import Correction
 from pairsift.curation.index.items import Halves, Rows, distinct_items
-from pairsift.curation.ranking.hubness import Correction
+from pairsift.curation.io.files import checksum, copy_file, drafting, flush, is_remote, remove_tree, write_whole
 from pairsift.curation.store.dataset import Dataset
-from pairsift.curation.store.folder import checksum
 from pairsift.curation.store.index_cache import local_index_folder
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import IndexReport, Modality, ShardPin

@@ -92,7 +92,7 @@ def feature_makers(
 
     if not pooling:
         return embeddings, embeddings
-    embedder = Embedder(encoder_of(dataset.require_images(), options))
+    embedder = Embedder(encoder_of(dataset.require_images().model, options))
 
     def with_tokens(tokens_of: Callable[[list[Any]], list[Tensor]]) -> Callable[[Sequence[Item]], list[Tensor]]:
         def features(batch: Sequence[Item]) -> list[Tensor]:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pairsift.curation.files import location
 from pairsift.curation.index.exact import Floats
 from pairsift.curation.index.items import ID_COLUMN
 from pairsift.curation.index.lookup import PairLookup
 from pairsift.curation.index.searching import Hit, Searcher
-from pairsift.curation.ranking.reranker import Item, Reranker, load_reranker
+from pairsift.curation.io.files import location
+from pairsift.curation.ranking.loading import load_reranker
+from pairsift.curation.ranking.reranker import Item, Reranker
 from pairsift.curation.store.dataset import Dataset
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import RankingOptions

@@ -1,4 +1,4 @@
-"""What every reranker is, and how one is named."""
+"""The interface of rerankers, and their cache."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -6,11 +6,6 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from pairsift.curation.files import location
-from pairsift.curation.store.dataset import Dataset
-from pairsift.schemas.gallery_options import QueryModelOptions
-
-_ALIASES = {"siglip": "hf-hub:timm/ViT-B-16-SigLIP", "blip": "blip:Salesforce/blip-itm-base-coco"}
 ADAPTER_RECORD = "adapter.json"
 
 
@@ -28,22 +23,6 @@ class Item(NamedTuple):
 class Reranker(Protocol):
     def scores(self, pairs: Sequence[tuple[Item, Item]]) -> NDArray[np.float32]:
         """For each (image, caption), a score. Higher is better."""
-
-
-def load_reranker(name: str, dataset: Dataset, options: QueryModelOptions) -> Reranker:
-    name = _ALIASES.get(name.lower(), name)
-    if not name.startswith(("blip:", "hf-hub:")) and (location(name) / ADAPTER_RECORD).is_file():
-        from pairsift.curation.ranking.adapters import AdapterReranker
-
-        return AdapterReranker(location(name), dataset, options)
-    from pairsift.curation.ranking import models
-
-    dataset.require_images()
-    return (
-        models.MatchHead(name.removeprefix("blip:"), options)
-        if name.startswith("blip:")
-        else models.DualEncoder(name, options)
-    )
 
 
 class Remembered:

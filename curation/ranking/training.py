@@ -11,9 +11,9 @@ from safetensors.torch import save
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from pairsift.curation.files import drafting, write_whole
 from pairsift.curation.index.items import VECTOR_COLUMN, rows_by_shard
 from pairsift.curation.index.lookup import PairLookup
+from pairsift.curation.io.files import drafting, write_whole
 from pairsift.curation.ranking.adapters import ADAPTER_WEIGHTS, Adapter, feature_makers, stacked
 from pairsift.curation.ranking.ranker import item_of
 from pairsift.curation.ranking.reranker import ADAPTER_RECORD

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from pairsift.curation.files import local_copy, readable
+from pairsift.curation.io.files import local_copy
+from pairsift.curation.io.parquet import read_table
+from pairsift.curation.io.tables import with_columns
 from pairsift.curation.store.dataset import vector_column
 from pairsift.curation.store.folder import OutputFolder, shard_name
-from pairsift.curation.store.shard_tables import ShardTables, with_columns
+from pairsift.curation.store.shard_tables import ShardTables
 from pairsift.curation.store.stored_shard import IMAGE_COLUMNS, StoredImage, StoredShard
 from pairsift.schemas.errors import PairsiftError
 
@@ -47,7 +48,7 @@ def select_shard(task: DeriveTask) -> None:
     tables, parent = ShardTables.read(task.parent), task.parent.folder.commit_of(task.shard, task.parent_generation)
     task.require_unchanged()
     if len(tables.pairs):
-        tables.reject(pq.ParquetFile(readable(verdicts_path(task.folder, task.shard))).read())
+        tables.reject(read_table(verdicts_path(task.folder, task.shard)))
     tables.commit(task.folder, task.generation, task.threshold, bool(parent and parent.exact), "select")
 
 

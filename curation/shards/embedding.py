@@ -14,7 +14,7 @@ from torch import Tensor
 from pairsift.curation.encoders.batching import Work
 from pairsift.curation.encoders.encoder import Encoder, Vectors
 from pairsift.curation.images.decoders import loaded
-from pairsift.curation.processes import Crashed
+from pairsift.curation.io.processes import Crashed
 from pairsift.curation.shards.stages import Stages
 from pairsift.schemas.errors import PairsiftError
 

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from pairsift.curation.fetch.fetcher import Fetcher
+from pairsift.curation.io.errors import reading
+from pairsift.curation.io.tables import as_text
 from pairsift.curation.shards.items import Item, Outcome, Row, rejection
 from pairsift.curation.shards.job import Job, ShardTask
 from pairsift.curation.shards.stopwatch import Stopwatch
 from pairsift.curation.shards.workshop import Workshop
-from pairsift.curation.sources.columns import as_text, source_name
-from pairsift.curation.sources.discovery import reading
+from pairsift.curation.sources.columns import source_name
 from pairsift.curation.sources.packed import parquet_images
 from pairsift.curation.sources.payloads import ArchiveMember, InMemory, LocalFile, Payload, downloaded
 from pairsift.schemas.reasons import Rejected

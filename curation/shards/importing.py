@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pairsift.curation.io.tables import conform, with_columns
 from pairsift.curation.shards.planned import PlannedShard
 from pairsift.curation.sources.embeddings import ArrayFile
 from pairsift.curation.store.dataset import vector_column
 from pairsift.curation.store.folder import OutputFolder
-from pairsift.curation.store.shard_tables import ShardTables, with_columns
-from pairsift.curation.store.source_columns import conform
+from pairsift.curation.store.shard_tables import ShardTables
 from pairsift.schemas.reasons import Reason
 from pairsift.schemas.tables import PAIR_RESULTS, REJECT_RESULTS, ROW, VERDICT
 

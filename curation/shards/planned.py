@@ -4,11 +4,11 @@ from collections.abc import Generator
 
 import pyarrow as pa
 
+from pairsift.curation.io.tables import conform
+from pairsift.curation.planning.ids import with_ids
+from pairsift.curation.planning.plan_files import read_plan
 from pairsift.curation.shards.items import Outcome, rejection
 from pairsift.curation.store.folder import OutputFolder, key_digits, shard_name
-from pairsift.curation.store.ids import with_ids
-from pairsift.curation.store.planning import read_plan
-from pairsift.curation.store.source_columns import conform
 from pairsift.schemas.reasons import Reason, Rejected
 from pairsift.schemas.tables import PLAN, ROW
 

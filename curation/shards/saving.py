@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from pairsift.curation.images.copies import Copy
-from pairsift.curation.processes import Crashed, ProcessPool
+from pairsift.curation.io.processes import Crashed, ProcessPool
 from pairsift.curation.shards.decoding import Decoded, Request, decode, identify
 from pairsift.curation.shards.items import Item, Outcome, rejection
 from pairsift.curation.shards.stopwatch import Stopwatch

@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager, suppress
 
 from pairsift.curation.fetch.fetcher import Fetcher
-from pairsift.curation.files import is_remote
+from pairsift.curation.io.files import is_remote
 from pairsift.curation.shards.activity import Activity
 from pairsift.curation.shards.items import Item, Outcome
 from pairsift.curation.shards.job import Job

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pairsift.curation.files import location
+from pairsift.curation.io.files import location
 from pairsift.curation.sources.columns import PROBLEM
 from pairsift.curation.sources.lists import ListSource, json_items, record_tables
 from pairsift.curation.sources.source import NotAList

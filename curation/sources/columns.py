@@ -1,6 +1,5 @@
 """Which of an input's columns are the URL, the caption and the ids."""
 
-import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairsift.curation.io.tables import as_text, distinct_names, json_text
 from pairsift.curation.sources.source import NotAList
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import InputOptions
@@ -38,17 +38,6 @@ def find_column(names: Iterable[str], wanted: Iterable[str]) -> str | None:
 
 def source_name(name: str) -> str:
     return SOURCE_PREFIX + name.strip().lower()
-
-
-def distinct_names(names: Iterable[str]) -> list[str]:
-    """Names that stay apart in lower case, with none empty."""
-    result: dict[str, str] = {}
-    for position, name in enumerate(names, 1):
-        name = name.strip() or f"column_{position}"
-        while name.lower() in result:
-            name = f"{name}_{position}"
-        result[name.lower()] = name
-    return list(result.values())
 
 
 @dataclass(frozen=True)
@@ -98,13 +87,6 @@ class Columns:
         return pa.table(columns)
 
 
-def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    try:
-        return column.cast(pa.string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # nested values, or bytes that are not text
-        return pa.chunked_array([[_json_text(value) for value in column.to_pylist()]], pa.string())
-
-
 def records_table(records: Sequence[dict[str, Any]]) -> pa.Table:
     """JSON objects as a table. A column whose values share no Arrow type is kept as JSON text."""
     keys = list(dict.fromkeys(key for record in records for key in record))
@@ -116,15 +98,9 @@ def records_table(records: Sequence[dict[str, Any]]) -> pa.Table:
             if "struct" in str(column.type):  # the fields of objects vary from row to row
                 raise TypeError
         except (pa.ArrowException, TypeError, OverflowError):
-            column = pa.array([_json_text(value) for value in values], pa.string())
+            column = pa.array([json_text(value) for value in values], pa.string())
         columns.append(column)
     return pa.table(columns, names=distinct_names(keys))
-
-
-def _json_text(value: Any) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    return value.hex() if isinstance(value, bytes) else json.dumps(value, default=str, ensure_ascii=False)
 
 
 def _text_or_null(column: pa.ChunkedArray, trim: bool) -> pa.ChunkedArray:
@@ -143,5 +119,5 @@ def _is_list(kind: pa.DataType) -> bool:
 def _one_row_per_item(table: pa.Table, name: str) -> pa.Table:
     cells = [cell or [None] for cell in table[name].to_pylist()]
     parents = pa.array([row for row, cell in enumerate(cells) for _ in cell], pa.int64())
-    items = pa.array([_json_text(item) for cell in cells for item in cell], pa.string())
+    items = pa.array([json_text(item) for cell in cells for item in cell], pa.string())
     return table.take(parents).set_column(table.schema.get_field_index(name), name, items)

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from pairsift.curation.io.text_lines import line_blocks
 from pairsift.curation.sources.columns import PROBLEM
 from pairsift.curation.sources.dialect import Dialect, find_dialect, is_locator, split_cells
-from pairsift.curation.sources.text_lines import line_blocks
 
 MAX_LINES_IN_ROW = 1000
 _SAMPLE_BYTES = 100_000

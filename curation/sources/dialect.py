@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from pairsift.curation.sources.columns import CAPTION_NAMES, PATH_NAMES, URL_NAMES, distinct_names, find_column
+from pairsift.curation.io.tables import distinct_names
+from pairsift.curation.sources.columns import CAPTION_NAMES, PATH_NAMES, URL_NAMES, find_column
 from pairsift.curation.sources.source import IMAGE_SUFFIXES, NotAList
 from pairsift.schemas.errors import PairsiftError
 

@@ -1,28 +1,25 @@
 """From the paths, folders and globs that a user gives to opened sources."""
 
-import glob
 import os
 import re
-import tarfile
-import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-import ijson
-import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import is_remote, location, readable, store_of
+from pairsift.curation.io.errors import reading
+from pairsift.curation.io.files import expand, is_remote, location, readable, store_of
+from pairsift.curation.io.parquet import read_parquet
+from pairsift.curation.io.text_lines import format_suffix, open_binary
 from pairsift.curation.sources import packed
 from pairsift.curation.sources.coco import open_caption_json
 from pairsift.curation.sources.delimited import read_delimited
 from pairsift.curation.sources.folders import CAPTION_SUFFIXES, PhotoFolder
-from pairsift.curation.sources.lists import ListSource, read_json_array, read_json_lines, read_parquet
+from pairsift.curation.sources.lists import ListSource, read_json_array, read_json_lines
 from pairsift.curation.sources.source import IMAGE_SUFFIXES, NotAList, Source
-from pairsift.curation.sources.text_lines import format_suffix, open_binary
-from pairsift.schemas.errors import PairsiftError, first_line
+from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import InputOptions
 
 _LIST_SUFFIXES = {".parquet", ".csv", ".tsv", ".jsonl", ".ndjson", ".json"}
@@ -33,17 +30,6 @@ _WRITTEN = re.compile(
     r"|pairs|rejects|images|plan|commits|index|staging|manifest\.json|takedowns\.parquet"
 )
 _MARKS_OF_OUTPUTS = (".pairsift", ".pairsift-claim")
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turns whatever a damaged input raises into a message that names it."""
-    try:
-        yield
-    except UnicodeError:
-        raise PairsiftError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8').") from None
-    except (OSError, EOFError, zlib.error, pa.ArrowException, tarfile.TarError, ijson.JSONError) as error:
-        raise PairsiftError(f"Cannot read {path}: {first_line(error)}. Check that the file is whole.") from None
 
 
 def open_sources(
@@ -75,19 +61,6 @@ def open_sources(
     if not sources:
         raise PairsiftError("No input was given. Name a list, a folder of images or a tar.")
     return list({(source.path.resolve(), source.name): source for source in sources}.values())
-
-
-def expand(given: str) -> list[Path]:
-    if "://" in given:
-        path = location(given)
-        store, pattern = store_of(path)
-        matches = [path] if path.exists() else [location(store.unstrip_protocol(name)) for name in store.glob(pattern)]
-    else:
-        path = Path(given).expanduser()
-        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    if not matches:
-        raise PairsiftError(f"{given} does not exist. Check the path.")
-    return matches
 
 
 def _is_image(path: Path) -> bool:

@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from pairsift.curation.files import is_remote, open_sparingly, readable
+from pairsift.curation.io.errors import reading
+from pairsift.curation.io.files import expand, is_remote, open_sparingly, readable
+from pairsift.curation.io.parquet import read_parquet
 from pairsift.curation.sources.columns import CAPTION_NAMES, URL_NAMES, Columns, find_column
-from pairsift.curation.sources.discovery import expand, reading
-from pairsift.curation.sources.lists import read_parquet
 from pairsift.curation.sources.local_files import sampled_digest
 from pairsift.curation.sources.source import Source
 from pairsift.schemas.errors import PairsiftError, first_line

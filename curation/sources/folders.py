@@ -11,8 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from pairsift.curation.files import location
-from pairsift.curation.sources.lists import BATCH_ROWS
+from pairsift.curation.io.files import location
+from pairsift.curation.io.parquet import BATCH_ROWS
 from pairsift.curation.sources.local_files import Marker, file_within
 from pairsift.curation.sources.source import IMAGE_SUFFIXES, Source
 from pairsift.schemas.errors import PairsiftError

@@ -9,28 +9,19 @@ from typing import Any
 import ijson
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pydantic_core import from_json
 
-from pairsift.curation.files import location, readable
-from pairsift.curation.sources.columns import (
-    PROBLEM,
-    URL_NAMES,
-    Columns,
-    as_text,
-    distinct_names,
-    find_column,
-    records_table,
-    source_name,
-)
+from pairsift.curation.io.files import location
+from pairsift.curation.io.parquet import BATCH_ROWS
+from pairsift.curation.io.tables import as_text
+from pairsift.curation.io.text_lines import line_blocks, open_binary
+from pairsift.curation.sources.columns import PROBLEM, URL_NAMES, Columns, find_column, records_table, source_name
 from pairsift.curation.sources.dialect import is_locator, is_url
 from pairsift.curation.sources.local_files import Marker
 from pairsift.curation.sources.source import NotAList, Source
-from pairsift.curation.sources.text_lines import line_blocks, open_binary
 from pairsift.schemas.errors import first_line
 from pairsift.schemas.options import InputOptions
 
-BATCH_ROWS = 20_000
 _NUMBER = r"^\s*([-+]?(0|[1-9]\d*|\d*\.\d+)([eE][-+]?\d+)?)?\s*$"
 
 
@@ -82,17 +73,6 @@ def _holds_paths(table: pa.Table, name: str) -> bool:
 
 def _holds_numbers(column: pa.ChunkedArray) -> bool:
     return (pc.mean(pc.match_substring_regex(column.filter(pc.not_equal(column, "")), _NUMBER)).as_py() or 0) >= 0.7
-
-
-def read_parquet(path: Path, columns: list[str] | None = None, rows: int = BATCH_ROWS) -> Iterator[pa.Table]:
-    # Buffered reads keep memory flat when a file is one huge row group, as LAION's are.
-    with pq.ParquetFile(readable(path), buffer_size=1 << 20, pre_buffer=False) as file:
-        for batch in file.iter_batches(rows, columns=columns, use_threads=False):
-            arrays = [
-                column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-                for column in batch.columns
-            ]
-            yield pa.table(arrays, names=distinct_names(batch.schema.names))
 
 
 def read_json_lines(path: Path) -> Iterator[pa.Table]:

@@ -9,8 +9,8 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from pairsift.curation.files import is_remote, open_sparingly
-from pairsift.curation.processes import ProcessPool
+from pairsift.curation.io.files import is_remote, open_sparingly
+from pairsift.curation.io.processes import ProcessPool
 from pairsift.schemas.errors import is_shortage
 from pairsift.schemas.reasons import Reason, Rejected
 

@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic_core import from_json
 
-from pairsift.curation.files import local_copy, open_sparingly, readable
+from pairsift.curation.io.files import local_copy, open_sparingly, readable
+from pairsift.curation.io.parquet import BATCH_ROWS, read_parquet
 from pairsift.curation.sources.columns import PROBLEM, URL_NAMES, Columns, find_column, records_table
 from pairsift.curation.sources.folders import MAX_CAPTION_BYTES
-from pairsift.curation.sources.lists import BATCH_ROWS, read_parquet
 from pairsift.curation.sources.local_files import sampled_digest
 from pairsift.curation.sources.source import IMAGE_SUFFIXES, Source
 from pairsift.schemas.errors import PairsiftError

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, Protocol
 
-from pairsift.curation.files import read_range
+from pairsift.curation.io.files import read_range
 from pairsift.curation.sources.local_files import file_within
 from pairsift.schemas.errors import first_line, is_shortage
 from pairsift.schemas.reasons import Reason, Rejected

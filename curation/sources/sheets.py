@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pairsift.curation.sources.columns import as_text, plain_name
+from pairsift.curation.io.errors import reading
+from pairsift.curation.io.parquet import read_parquet
+from pairsift.curation.io.tables import as_text
+from pairsift.curation.io.text_lines import line_blocks
+from pairsift.curation.sources.columns import plain_name
 from pairsift.curation.sources.dialect import MAX_TITLE_LINES, SEPARATORS, is_url
-from pairsift.curation.sources.discovery import reading
-from pairsift.curation.sources.lists import read_parquet
-from pairsift.curation.sources.text_lines import line_blocks
 from pairsift.schemas.errors import PairsiftError
 
 MAX_SHEET_BYTES = 1_000_000_000

@@ -10,7 +10,7 @@ from typing import cast
 
 import pyarrow as pa
 
-from pairsift.curation.files import open_sparingly
+from pairsift.curation.io.files import open_sparingly
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import InputKind
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pairsift.curation.files import drafts_in, is_occupied, write_whole
+from pairsift.curation.io.files import drafts_in, is_occupied, write_whole
 from pairsift.curation.store.locking import lock
 from pairsift.schemas.errors import PairsiftError
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from pairsift.curation.files import file_sizes, write_whole
+from pairsift.curation.io.files import file_sizes, write_whole
 from pairsift.curation.store.folder import DamagedRecord, OutputFolder
 from pairsift.schemas.manifest import Commit
 

@@ -13,9 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from pairsift.curation.encoders.checkpoints import Checkpoint, find_checkpoint
-from pairsift.curation.files import file_sizes, is_remote, open_sparingly
-from pairsift.curation.sources.discovery import reading
+from pairsift.curation.io.errors import reading
+from pairsift.curation.io.files import file_sizes, is_remote, open_sparingly
 from pairsift.curation.store.dataset_layout import shard_files
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.index_cache import drop_stale_copies
@@ -131,13 +130,6 @@ class Dataset:
         """An embedding column's vectors, less the nulls."""
         values: NDArray[np.float16] = column.combine_chunks().flatten().to_numpy()
         return values.reshape(-1, self.dimensions)
-
-    def checkpoint(self, name: str | None = None) -> Checkpoint:
-        """The model that made the embeddings. Under any other, a query would find nonsense."""
-        found = find_checkpoint(name or self.model.name, self.model)
-        if not found.record.same_as(self.model):
-            raise PairsiftError(f"{self.root} was embedded with other weights ({self.model.name}). Give --model those.")
-        return found
 
     def _current_stamp(self) -> list[object]:
         if is_remote(self.root):

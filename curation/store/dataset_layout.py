@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from pairsift.curation.files import local_copy, readable
+from pairsift.curation.io.files import local_copy
+from pairsift.curation.io.parquet import read_table, write_parquet
 from pairsift.curation.store.folder import shard_name
 from pairsift.curation.store.layout import Result
-from pairsift.curation.store.parquet import write_parquet
 from pairsift.curation.store.samples import SampleTar
 from pairsift.schemas.tables import EMBEDDINGS, IMAGE_FACTS, PAIR_RESULTS, REJECT_RESULTS, ROW, STORED_SIZE
 
@@ -70,7 +69,7 @@ class DatasetLayout:
     def results(self, root: Path, shard: int, damaged: Collection[str]) -> Iterator[tuple[str, Result, bytes | None]]:
         names = shard_files(shard)
         if names.pairs not in damaged:
-            pairs = pq.ParquetFile(readable(root / names.pairs)).read(["key", *PAIR_RESULTS.names])
+            pairs = read_table(root / names.pairs, ["key", *PAIR_RESULTS.names])
             with suppress(FileNotFoundError), ExitStack() as stack:
                 tar = stack.enter_context(stack.enter_context(local_copy(root / names.images)).open("rb"))
                 for position, result in enumerate(pairs.drop_columns(list(EMBEDDINGS)).to_pylist()):
@@ -81,7 +80,7 @@ class DatasetLayout:
                     if zlib.crc32(image := tar.read(result["image_length"])) == result["image_crc32"]:
                         yield result.pop("key"), result, image
         if names.rejects not in damaged:
-            rejects = pq.ParquetFile(readable(root / names.rejects)).read(["key", *REJECT_RESULTS.names])
+            rejects = read_table(root / names.rejects, ["key", *REJECT_RESULTS.names])
             yield from ((result.pop("key"), result, None) for result in rejects.to_pylist())
 
 

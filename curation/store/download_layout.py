@@ -11,13 +11,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import local_copy, read_range
-from pairsift.curation.sources.columns import as_text, source_name
-from pairsift.curation.sources.lists import read_parquet
+from pairsift.curation.io.files import local_copy, read_range
+from pairsift.curation.io.parquet import read_parquet, row_groups
+from pairsift.curation.io.tables import as_text
+from pairsift.curation.sources.columns import source_name
 from pairsift.curation.sources.packed import tar_samples
 from pairsift.curation.store.folder import shard_name
 from pairsift.curation.store.layout import Result
-from pairsift.curation.store.parquet import row_groups
 from pairsift.curation.store.samples import SampleTar, sample_files
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.reasons import Reason

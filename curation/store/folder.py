@@ -1,6 +1,5 @@
 """An output folder's bookkeeping: the manifest, the plan, and atomic commits of shards."""
 
-import hashlib
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -13,8 +12,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from pairsift.curation import files
-from pairsift.curation.scratch import scratch_folder
+from pairsift.curation.io import files
+from pairsift.curation.io.files import checksum
+from pairsift.curation.io.scratch import scratch_folder
 from pairsift.curation.store.locking import lock, require_lease
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.manifest import FORMAT_VERSION, Commit, Manifest, StoredFile
@@ -197,11 +197,6 @@ class OutputFolder:
             with suppress(DamagedRecord):
                 if commit := self.commit_of(shard, generations[shard]):
                     self.publish(commit)
-
-
-def checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _sealed(path: Path) -> StoredFile:

@@ -4,7 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from pairsift.curation.files import is_remote, remove_tree
+from pairsift.curation.io.files import is_remote, remove_tree
 
 
 def local_index_folder(root: Path) -> Path:

@@ -6,7 +6,7 @@ import tarfile
 from pathlib import Path
 from typing import Any, Self
 
-from pairsift.curation.files import Span
+from pairsift.curation.io.files import Span
 from pairsift.schemas.errors import PairsiftError
 
 _BLOCK = tarfile.BLOCKSIZE

@@ -5,27 +5,22 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import read_spans, readable
-from pairsift.curation.sources.discovery import reading
+from pairsift.curation.io.errors import reading
+from pairsift.curation.io.files import read_spans, readable
+from pairsift.curation.io.tables import conform, with_columns
 from pairsift.curation.store.dataset_layout import sample_metadata, shard_files, write_table
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.samples import SampleTar, sample_span
-from pairsift.curation.store.source_columns import conform
 from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.schemas.manifest import KEPT
 from pairsift.schemas.tables import EMBEDDINGS, VERDICT
-
-
-def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
-    """Replace columns, or add them."""
-    return pa.table({name: table[name] for name in table.column_names} | columns)
 
 
 @dataclass

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from pairsift.curation.files import read_range
+from pairsift.curation.io.files import read_range
 from pairsift.curation.store.dataset_layout import shard_files
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.schemas.errors import PairsiftError

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from pairsift.curation.fetch.guards import parent_domains, parse_url
-from pairsift.curation.files import drafting, readable
-from pairsift.curation.sources.discovery import reading
+from pairsift.curation.io.errors import reading
+from pairsift.curation.io.files import drafting, readable
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.schemas.reasons import Reason, Rejected
 from pairsift.schemas.tables import HASHES

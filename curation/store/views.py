@@ -1,21 +1,20 @@
 """A dataset in DuckDB: the views `pairs` and `rejects`, and `score`, which matches an embedding to a phrase."""
 
-from functools import cache
+from collections.abc import Callable
 
 import duckdb
 import pyarrow as pa
 
-from pairsift.curation.sql import connect, literal_paths, quoted, quoted_text
+from pairsift.curation.io.sql import connect, literal_paths, quoted, quoted_text
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.source_columns import stored_schema
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.gallery_options import QueryModelOptions
 
 # A pair's place is its shard's position among `Dataset.shards`, shifted by this, plus its row.
 ROW_BITS = 20
 
 
-def open_views(dataset: Dataset, options: QueryModelOptions | None = None) -> duckdb.DuckDBPyConnection:
+def open_views(dataset: Dataset, embed: Callable[[str], list[float]] | None = None) -> duckdb.DuckDBPyConnection:
     """There is also `placed_pairs`, which is `pairs` with the column `place`."""
     if not dataset.generations:
         raise PairsiftError(f"{dataset.root} has no finished shard. Run the command that made it again.")
@@ -37,18 +36,11 @@ def open_views(dataset: Dataset, options: QueryModelOptions | None = None) -> du
         place = f", (file_index::BIGINT << {ROW_BITS}) + file_row_number AS place" if part == "pairs" else ""
         connection.execute(f"CREATE VIEW {view} AS SELECT * {f'REPLACE ({casts})' if casts else ''}{place} FROM {scan}")
     connection.execute("CREATE VIEW pairs AS SELECT * EXCLUDE place FROM placed_pairs")
-    if options:
-        _add_score(connection, dataset, options)
+    if embed:
+        _add_score(connection, embed)
     return connection
 
 
-def _add_score(connection: duckdb.DuckDBPyConnection, dataset: Dataset, options: QueryModelOptions) -> None:
-    @cache
-    def embed(phrase: str) -> list[float]:
-        from pairsift.curation.encoders.encoder import encoder_of
-
-        vector: list[float] = encoder_of(dataset, options).embed_texts([phrase], exact=True)[0].tolist()
-        return vector
-
+def _add_score(connection: duckdb.DuckDBPyConnection, embed: Callable[[str], list[float]]) -> None:
     connection.create_function("embed_text", embed, [connection.dtype("VARCHAR")], connection.dtype("FLOAT[]"))
     connection.execute("CREATE MACRO score(embedding, phrase) AS list_inner_product(embedding, embed_text(phrase))")

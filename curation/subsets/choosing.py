@@ -7,9 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import drafting, readable
+from pairsift.curation.encoders.phrases import phrase_embedder
+from pairsift.curation.io.files import drafting
+from pairsift.curation.io.parquet import read_table
+from pairsift.curation.io.sql import quoted_text
 from pairsift.curation.shards.deriving import verdicts_path
-from pairsift.curation.sql import quoted_text
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.stored_shard import StoredShard
@@ -25,12 +27,12 @@ def check_rules(dataset: Dataset, options: SelectOptions) -> None:
     if (options.dedup or options.exclude) and options.cosine is None and dataset.model.name != DEFAULT_MODEL:
         raise PairsiftError(f"How alike near-copies are depends on the model. Give --cosine for {dataset.model.name}.")
     if options.where:
-        with open_views(dataset, options) as connection:
+        with open_views(dataset, phrase_embedder(dataset.model, options)) as connection:
             _passing(connection, options.where, "(FROM placed_pairs LIMIT 100)")
 
 
 def write_verdicts(dataset: Dataset, others: dict[str, Dataset], options: SelectOptions, folder: OutputFolder) -> None:
-    with open_views(dataset, options) as connection:
+    with open_views(dataset, phrase_embedder(dataset.model, options)) as connection:
         connection.execute("""
             CREATE TEMP TABLE verdicts (place BIGINT, reason TEXT, detail TEXT);
             CREATE TEMP VIEW remaining AS FROM placed_pairs ANTI JOIN verdicts USING (place)
@@ -110,8 +112,8 @@ def _by_likeness(
 def require_same_verdicts(parent: Dataset, folder: OutputFolder, shards: Collection[int]) -> None:
     """For shards that an earlier run wrote. A condition can read other files, and those may have changed since."""
     for shard in parent.shards.keys() & shards:
-        verdicts = pq.ParquetFile(readable(verdicts_path(folder, shard))).read(["reason"])["reason"].to_pylist()
-        rejects = pq.ParquetFile(readable(StoredShard(folder, shard).rejects)).read(["key", "reason"])
+        verdicts = read_table(verdicts_path(folder, shard), ["reason"])["reason"].to_pylist()
+        rejects = read_table(StoredShard(folder, shard).rejects, ["key", "reason"])
         stored = dict(zip(*(column.to_pylist() for column in rejects.columns), strict=True))
         for key, reason in zip(parent.read(shard, ["key"])["key"].to_pylist(), verdicts, strict=True):
             if stored.get(key) not in (reason, Reason.TAKEN_DOWN):

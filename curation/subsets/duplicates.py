@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pairsift.curation.index.exact import Floats, scan, widened
 from pairsift.curation.index.items import Halves, Positions, first_places, rows_by_shard
-from pairsift.curation.scratch import scratch_folder
+from pairsift.curation.io.scratch import scratch_folder
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.subsets.likeness import Likeness
 

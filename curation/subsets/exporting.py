@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import drafting, read_spans, readable, write_whole
+from pairsift.curation.io.files import drafting, read_spans, write_whole
+from pairsift.curation.io.parquet import read_table
+from pairsift.curation.io.tables import with_columns
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.samples import SampleTar, sample_span
-from pairsift.curation.store.shard_tables import with_columns
 from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.curation.store.views import ROW_BITS, open_views
 from pairsift.schemas.errors import PairsiftError
@@ -58,7 +59,7 @@ def plan_tars(dataset: Dataset, output: Path, shard_size: int, seed: int) -> Ite
 
 def write_tar(task: TarTask) -> None:
     """Samples are gathered a source at a time, since there may be more sources than a process can hold open."""
-    rows = pq.ParquetFile(readable(task.contents)).read().to_pylist()
+    rows = read_table(task.contents).to_pylist()
     in_place = sorted(rows, key=lambda row: (row["shard"], row["image_offset"]))
     with TemporaryFile() as gathered:  # it has no name, so a kill leaves nothing
         for source, group in groupby(in_place, lambda row: StoredShard(task.folder, row["shard"], row["unpublished"])):
@@ -95,7 +96,7 @@ class EmbeddingsTask:
 
 def write_embeddings(task: EmbeddingsTask) -> None:
     columns = ["key", "uid", "url", "caption", "similarity", *EMBEDDINGS]
-    pairs = pq.ParquetFile(readable(task.stored.pairs)).read(columns)
+    pairs = read_table(task.stored.pairs, columns)
     images, present = (pairs[name].combine_chunks().flatten().to_numpy() for name in EMBEDDINGS)
     images = images.reshape(len(pairs), -1)
     _save(images, task.output / "img_emb" / f"img_emb_{task.number}.npy")

@@ -6,11 +6,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import drafting
 from pairsift.curation.index.exact import widened
 from pairsift.curation.index.items import ID_COLUMN, read_items
 from pairsift.curation.index.searching import Searcher
-from pairsift.curation.sql import literal_paths
+from pairsift.curation.io.files import drafting
+from pairsift.curation.io.sql import literal_paths
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.folder import shard_name
 from pairsift.curation.store.views import open_views

@@ -9,7 +9,8 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import drafting
+from pairsift.curation.encoders.phrases import phrase_embedder
+from pairsift.curation.io.files import drafting
 from pairsift.curation.sources.sheets import as_cell
 from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.views import open_views
@@ -21,7 +22,7 @@ from pairsift.schemas.gallery_options import QueryModelOptions
 def rows_of(dataset: Dataset, query: str, options: QueryModelOptions) -> Iterator[pa.RecordBatchReader]:
     if not query.strip(" \n\t;"):
         raise PairsiftError("The query is empty. Try: SELECT count(*) FROM pairs")
-    with open_views(dataset, options) as connection:
+    with open_views(dataset, phrase_embedder(dataset.model, options)) as connection:
         try:
             result = connection.sql(query)  # None for a statement, such as COPY
             yield pa.table({}).to_reader() if result is None else result.to_arrow_reader(20_000)

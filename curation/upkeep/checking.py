@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from pairsift.curation.files import file_sizes, local_copy, open_sparingly, readable
 from pairsift.curation.index.reports import build_folders, report_paths
+from pairsift.curation.io.files import checksum, file_sizes, local_copy, open_sparingly
+from pairsift.curation.io.parquet import read_table
 from pairsift.curation.store.damage import note_damage
 from pairsift.curation.store.dataset import read_dataset_manifest
 from pairsift.curation.store.dataset_layout import shard_files
-from pairsift.curation.store.folder import DamagedRecord, OutputFolder, checksum, key_digits, shard_name
+from pairsift.curation.store.folder import DamagedRecord, OutputFolder, key_digits, shard_name
 from pairsift.curation.store.stored_shard import IMAGE_COLUMNS, StoredShard
 from pairsift.curation.store.takedowns import Takedowns
 from pairsift.curation.upkeep.matching import SweepTask, due_rows
@@ -63,8 +63,8 @@ class _Checker:
 
     def _disagreements(self, commit: Commit, images: Path) -> Iterator[Problem]:
         root, names = self._folder.root, shard_files(commit.shard)
-        pairs = pq.ParquetFile(readable(root / names.pairs)).read(["key", *IMAGE_COLUMNS])
-        rejects = pq.ParquetFile(readable(root / names.rejects)).read(["key", "reason"])
+        pairs = read_table(root / names.pairs, ["key", *IMAGE_COLUMNS])
+        rejects = read_table(root / names.rejects, ["key", "reason"])
         keys = sorted(pairs["key"].to_pylist() + rejects["key"].to_pylist())
         digits = key_digits(self._manifest.settings["shard_size"])
         counts = Counter(rejects["reason"].to_pylist()) + Counter({KEPT: len(pairs)})
@@ -75,7 +75,7 @@ class _Checker:
         if self._manifest.kind != "derived":
             plan = self._folder.plan_path(commit.shard)
             try:
-                if len(pq.ParquetFile(readable(plan)).read()) != len(keys):
+                if len(read_table(plan)) != len(keys):
                     raise ValueError
             except (OSError, ValueError):
                 yield f"plan/{plan.name}", "is missing or damaged", _RESTORE_PLAN

@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from pairsift.curation.files import readable
-from pairsift.curation.sources.discovery import reading
+from pairsift.curation.io.errors import reading
+from pairsift.curation.io.parquet import read_table
+from pairsift.curation.planning.ids import with_ids
+from pairsift.curation.planning.plan_files import read_plan
 from pairsift.curation.store.folder import position_of
-from pairsift.curation.store.ids import with_ids
-from pairsift.curation.store.planning import read_plan
 from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.curation.store.takedowns import Takedowns, same_image_entries
 from pairsift.schemas.dataset_options import Removal
@@ -92,7 +91,7 @@ def due_rows(task: SweepTask, takedowns: Takedowns) -> Iterator[tuple[str, pa.Ta
         return
     for part, more in (("pairs", []), ("rejects", ["reason"])):
         with reading(path := getattr(task.stored, part)):
-            rows = pq.ParquetFile(readable(path)).read(_LOOKED_AT + more)
+            rows = read_table(path, _LOOKED_AT + more)
         if pc.any(pc.invert(pc.match_substring(rows["url"], "://"))).as_py() and plan_path.exists():
             marks = _file_marks(plan_path) if marks is None else marks
             rows = rows.append_column("file_mark", marks.take(positions_of(rows["key"].to_pylist(), shard)))
@@ -102,7 +101,7 @@ def due_rows(task: SweepTask, takedowns: Takedowns) -> Iterator[tuple[str, pa.Ta
 def has_newly_hashed_rows(task: SweepTask) -> bool:
     """Whether a run has read an image, found its hash listed, and not yet erased the row."""
     with reading(path := task.stored.rejects):
-        rows = pq.ParquetFile(readable(path)).read(["reason", "url", "sha256"]).drop_null()
+        rows = read_table(path, ["reason", "url", "sha256"]).drop_null()
     return bool(pc.any(pc.equal(rows["reason"], str(Reason.TAKEN_DOWN))).as_py())
 
 
@@ -113,7 +112,7 @@ def positions_of(keys: Sequence[str], shard: int) -> list[int]:
 def _file_marks(plan_path: Path) -> pa.ChunkedArray:
     """Only of rows that name a file of their own: the mark of an image in an archive is the whole archive's."""
     with reading(plan_path):
-        plan = pq.ParquetFile(readable(plan_path)).read(["mark", "member", "offset", "reason"])
+        plan = read_table(plan_path, ["mark", "member", "offset", "reason"])
     was_readable = pc.equal(plan["reason"], str(Reason.TAKEN_DOWN)).fill_null(True)
     is_plain = pc.and_(pc.and_(plan["member"].is_null(), plan["offset"].is_null()), was_readable)
     return pc.if_else(is_plain, plan["mark"], None)

@@ -4,9 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairsift.curation.store.ids import with_ids
-from pairsift.curation.store.planning import read_plan, write_plan
-from pairsift.curation.store.shard_tables import ShardTables, with_columns
+from pairsift.curation.io.tables import with_columns
+from pairsift.curation.planning.ids import with_ids
+from pairsift.curation.planning.plan_files import read_plan, write_plan
+from pairsift.curation.store.shard_tables import ShardTables
 from pairsift.curation.store.takedowns import Takedowns
 from pairsift.curation.upkeep.matching import Mask, SweepTask, due_rows, positions_of
 from pairsift.schemas.reasons import Reason

@@ -7,8 +7,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import drafting, readable, write_whole
-from pairsift.curation.sources.discovery import reading
+from pairsift.curation.io.errors import reading
+from pairsift.curation.io.files import drafting, write_whole
+from pairsift.curation.io.parquet import read_table
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.verification import BATCH_VERSION, ITEMS, QUERIES, BatchRecord
 
@@ -23,7 +24,7 @@ def write_rows(rows: list[Row], schema: pa.Schema, path: Path) -> None:
 
 def read_rows(path: Path) -> list[Row]:
     with reading(path):
-        rows: list[Row] = pq.ParquetFile(readable(path)).read().to_pylist()
+        rows: list[Row] = read_table(path).to_pylist()
     return rows
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pairsift.curation.evaluation.labels import FILE_ENDING, ID_MAP, Labels, labels_of
 from pairsift.curation.evaluation.metrics import score_query
-from pairsift.curation.files import write_whole
+from pairsift.curation.io.files import write_whole
 from pairsift.curation.verification.batch import Batch, Row, write_rows
 from pairsift.curation.verification.packing import ids_of, pair_of
 from pairsift.schemas.index import MODALITIES, OTHER, Modality

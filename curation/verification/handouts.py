@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 from jinja2 import Environment, FileSystemLoader
 
-from pairsift.curation.files import make_folder, write_whole
+from pairsift.curation.io.files import make_folder, write_whole
 from pairsift.curation.sources.dialect import is_url
 from pairsift.curation.sources.sheets import as_cell
 from pairsift.curation.store.dataset import Dataset

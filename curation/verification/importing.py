@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pairsift.curation.files import remove_tree, write_whole
+from pairsift.curation.io.files import remove_tree, write_whole
 from pairsift.curation.store.claims import claimed
 from pairsift.curation.verification.answers import PAGE, Answers, read_answers, read_log
 from pairsift.curation.verification.audit import precision_by_threshold

@@ -12,8 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pairsift import PairsiftError
-from pairsift.curation.sources import delimited, text_lines
-from pairsift.curation.sources.discovery import open_sources, reading
+from pairsift.curation.io import text_lines
+from pairsift.curation.io.errors import reading
+from pairsift.curation.sources import delimited
+from pairsift.curation.sources.discovery import open_sources
 from pairsift.schemas.options import InputOptions
 
 A, B, C = (f"http://a.test/{name}.jpg" for name in "abc")

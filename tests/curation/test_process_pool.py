@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from pairsift import PairsiftError
-from pairsift.curation.processes import Crashed, ProcessPool
+from pairsift.curation.io.processes import Crashed, ProcessPool
 from tests.support.data import wait_until
 from tests.support.faults import act, crash
 

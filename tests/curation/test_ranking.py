@@ -11,9 +11,9 @@ import transformers
 import pairsift
 from pairsift import Gallery, PairsiftError
 from pairsift.curation.index import building
+from pairsift.curation.index.hubness import Correction
 from pairsift.curation.ranking import training
 from pairsift.curation.ranking.adapters import POOLINGS, Adapter
-from pairsift.curation.ranking.hubness import Correction
 from tests.app.test_gallery import make_dataset
 from tests.support.data import CAT, COFFEE, photo, pixels, small_jpeg, stored_image, table, write_list
 from tests.support.embeddings import dataset_of, synthetic

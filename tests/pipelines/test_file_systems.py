@@ -13,8 +13,8 @@ import pytest
 
 import pairsift
 from pairsift import Gallery, PairsiftError
-from pairsift.curation import files
-from pairsift.curation.scratch import scratch_path
+from pairsift.curation.io import files
+from pairsift.curation.io.scratch import scratch_path
 from pairsift.curation.store.folder import OutputFolder
 from tests.support.commands import start
 from tests.support.data import bytes_in, dataset_rows, outcomes, small_jpeg, stored_image, table

@@ -15,8 +15,8 @@ from huggingface_hub.constants import HF_HOME
 
 import pairsift
 from pairsift import PairsiftError
-from pairsift.curation.files import create_once, location
 from pairsift.curation.index import building
+from pairsift.curation.io.files import create_once, location
 from pairsift.curation.store import locking
 from tests.support.cluster import dask_cluster, free_port, relay, s3_environment, s3_server
 from tests.support.commands import start

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pairsift
-from pairsift.curation.files import create_once, location, open_sparingly, read_spans
-from pairsift.curation.read_cache import ReadCache
+from pairsift.curation.io.files import create_once, location, open_sparingly, read_spans
+from pairsift.curation.io.read_cache import ReadCache
 from pairsift.curation.store import dataset as datasets
 from tests.support.cluster import free_port, relay, s3_environment, s3_server
 from tests.support.data import bytes_in, photo

@@ -11,16 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pairsift.curation.files import drafting, make_folder, readable, remove_tree
-from pairsift.curation.sources.discovery import reading
+from pairsift.curation.io.errors import reading
+from pairsift.curation.io.files import make_folder, readable, remove_tree
+from pairsift.curation.io.sql import connect, literal_paths, streamed_rows
+from pairsift.curation.io.tables import conform, widen
+from pairsift.curation.planning.collisions import columns_that_may_collide, id_suffixes
+from pairsift.curation.planning.ids import REPEAT_TEXT
+from pairsift.curation.planning.plan_files import read_plan, write_plan
 from pairsift.curation.sources.source import Source
-from pairsift.curation.sql import connect, literal_paths, streamed_rows
-from pairsift.curation.store.collisions import columns_that_may_collide, id_suffixes
 from pairsift.curation.store.folder import OutputFolder
-from pairsift.curation.store.ids import REPEAT_TEXT
-from pairsift.curation.store.locking import require_lease
-from pairsift.curation.store.parquet import write_parquet
-from pairsift.curation.store.source_columns import conform, encode_schema, stored_schema, widen
+from pairsift.curation.store.source_columns import encode_schema, stored_schema
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.manifest import InputRecord, Manifest
 from pairsift.schemas.tables import PLAN, SOURCE_PREFIX
@@ -68,22 +68,6 @@ def plan_inputs(
     )
     folder.write_manifest(manifest)
     return locations
-
-
-def read_plan(folder: OutputFolder, shard: int) -> tuple[pa.Table, list[int]]:
-    """A shard's rows, and the positions of those that repeat an earlier row."""
-    path = folder.plan_path(shard)
-    with reading(path):
-        repeats = folder.repeats_path(shard)
-        positions = pq.ParquetFile(readable(repeats)).read()["position"].to_pylist() if repeats.exists() else []
-        return pq.ParquetFile(readable(path)).read(), positions
-
-
-def planned_rows(folder: OutputFolder, manifest: Manifest, shards: Iterable[int]) -> int:
-    """Only the last shard of a range can be short."""
-    last = {stop - 1 for record in manifest.inputs for _, stop in record.shard_ranges}
-    size: int = manifest.settings["shard_size"]
-    return sum(pq.read_metadata(readable(folder.plan_path(n))).num_rows if n in last else size for n in shards)
 
 
 def _match(manifest: Manifest, sources: Sequence[Source]) -> Iterator[tuple[Source, int]]:
@@ -172,12 +156,6 @@ def _as_planned(shard: pa.Table, first_row: int, known: pa.Schema, source: Sourc
             f"A column of {source.path} does not fit the type that earlier inputs gave it ({first_line(error)}). "
             "Rename that column, or use a new output folder."
         ) from None
-
-
-def write_plan(folder: OutputFolder, rows: pa.Table, path: Path) -> None:
-    require_lease(folder.state)
-    with drafting(path) as draft:
-        write_parquet(rows, draft, use_dictionary=False, write_statistics=False)
 
 
 def _wait(written: Future[None] | None) -> None:

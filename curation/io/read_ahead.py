@@ -5,7 +5,7 @@ from typing import IO, Any, cast
 
 from fsspec.caching import BaseCache, register_cache
 
-from pairsift.curation.read_cache import current_cache
+from pairsift.curation.io.read_cache import current_cache
 
 _MOST_AHEAD = 32 << 20
 

@@ -1,6 +1,8 @@
 """Paths on this machine or in an object store, and the few operations that differ between the two."""
 
 import errno
+import glob
+import hashlib
 import os
 import re
 import shutil
@@ -13,7 +15,7 @@ from typing import IO, Any, cast
 
 from filelock import FileLock
 
-from pairsift.curation.scratch import scratch_folder
+from pairsift.curation.io.scratch import scratch_folder
 from pairsift.schemas.errors import PairsiftError, first_line
 
 PathLike = str | os.PathLike[str]
@@ -57,7 +59,7 @@ def open_sparingly(path: Path) -> IO[bytes]:
     """For a reader that may want only parts of the file."""
     if not is_remote(path):
         return path.open("rb")
-    from pairsift.curation.read_ahead import open_remote
+    from pairsift.curation.io.read_ahead import open_remote
 
     return open_remote(*store_of(path))
 
@@ -241,3 +243,21 @@ def _create_in_store(path: Path, content: str, tries: int = _CONDITIONAL_WRITE_T
         time.sleep(0.1 * 2 ** (_CONDITIONAL_WRITE_TRIES - tries))
         return _create_in_store(path, content, tries - 1)
     return True
+
+
+def expand(given: str) -> list[Path]:
+    if "://" in given:
+        path = location(given)
+        store, pattern = store_of(path)
+        matches = [path] if path.exists() else [location(store.unstrip_protocol(name)) for name in store.glob(pattern)]
+    else:
+        path = Path(given).expanduser()
+        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    if not matches:
+        raise PairsiftError(f"{given} does not exist. Check the path.")
+    return matches
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -10,8 +10,8 @@ from typing import Any
 
 import duckdb
 
-from pairsift.curation.files import is_remote, store_of
-from pairsift.curation.scratch import scratch_path
+from pairsift.curation.io.files import is_remote, store_of
+from pairsift.curation.io.scratch import scratch_path
 
 MEMORY_LIMIT = "350MB"
 
@@ -53,7 +53,7 @@ def literal_paths(connection: duckdb.DuckDBPyConnection, paths: Iterable[Path]) 
     """DuckDB reads every path as a glob, and a folder may be called `run[2]`."""
     paths = list(paths)
     if paths and is_remote(paths[0]) and not connection.filesystem_is_registered(str(paths[0]).partition(":")[0]):
-        from pairsift.curation.read_ahead import open_remote
+        from pairsift.curation.io.read_ahead import open_remote
 
         store = store_of(paths[0])[0]
         sparing = type(store)(skip_instance_cache=True, **store.storage_options)

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from pairsift.curation.helper_process import HelperProcess, Lost
+from pairsift.curation.io.helper_process import HelperProcess, Lost
 from pairsift.schemas.errors import PairsiftError
 
 Item = TypeVar("Item")

@@ -1,5 +1,6 @@
-"""Writing rows as Parquet that a query can read in little memory."""
+"""Reading and writing Parquet in little memory."""
 
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from pairsift.curation.io.files import readable
+from pairsift.curation.io.tables import distinct_names
+
+BATCH_ROWS = 20_000
 # DuckDB holds 2,048 rows of a column at once, several times over and in each thread, but never rows of two groups.
 _TEXT_IN_A_GROUP = 8_000_000
 
@@ -27,3 +32,19 @@ def write_parquet(table: pa.Table, path: Path, **options: Any) -> None:
     with pq.ParquetWriter(path, table.schema, **options) as writer:
         for group in row_groups(table):
             writer.write_table(group)
+
+
+def read_parquet(path: Path, columns: list[str] | None = None, rows: int = BATCH_ROWS) -> Iterator[pa.Table]:
+    # Buffered reads keep memory flat when a file is one huge row group, as LAION's are.
+    with pq.ParquetFile(readable(path), buffer_size=1 << 20, pre_buffer=False) as file:
+        for batch in file.iter_batches(rows, columns=columns, use_threads=False):
+            arrays = [
+                column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+                for column in batch.columns
+            ]
+            yield pa.table(arrays, names=distinct_names(batch.schema.names))
+
+
+def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
+    """A whole file, or only `columns` of it."""
+    return pq.ParquetFile(readable(path)).read(columns)

@@ -11,9 +11,9 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairsift.curation.sql import literal_paths, streamed_rows
+from pairsift.curation.io.sql import literal_paths, streamed_rows
+from pairsift.curation.planning.ids import SUFFIX_DIGITS
 from pairsift.curation.store.folder import OutputFolder
-from pairsift.curation.store.ids import SUFFIX_DIGITS
 from pairsift.schemas.manifest import Manifest
 
 _ROW_BITS = 20

@@ -11,7 +11,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairsift.curation.files import open_sparingly
+from pairsift.curation.io.files import open_sparingly
 from pairsift.schemas.errors import PairsiftError
 
 BLOCK_BYTES = 4_000_000

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from pairsift.curation.sql import connect_sealed
+from pairsift.curation.io.sql import connect_sealed
 
 _IMAGE = "concat(url, chr(10) || mark)"
 # The suffix that settles a collision depends on the other inputs, and a `uid` must not.

@@ -1,0 +1,1 @@
+"""Files, object stores, DuckDB, Arrow helpers and subprocesses. Knows nothing of datasets."""

@@ -1,0 +1,61 @@
+"""Small operations on Arrow tables."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Names that stay apart in lower case, with none empty."""
+    result: dict[str, str] = {}
+    for position, name in enumerate(names, 1):
+        name = name.strip() or f"column_{position}"
+        while name.lower() in result:
+            name = f"{name}_{position}"
+        result[name.lower()] = name
+    return list(result.values())
+
+
+def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    try:
+        return column.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # nested values, or bytes that are not text
+        return pa.chunked_array([[json_text(value) for value in column.to_pylist()]], pa.string())
+
+
+def json_text(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return value.hex() if isinstance(value, bytes) else json.dumps(value, default=str, ensure_ascii=False)
+
+
+def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
+    """Replace columns, or add them."""
+    return pa.table({name: table[name] for name in table.column_names} | columns)
+
+
+def widen(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
+    """A schema that holds both. Where two types have nothing in common, that is text."""
+    types = dict(zip(schema.names, schema.types, strict=True))
+    for field in other:
+        pair = [pa.schema([("", kind)]) for kind in (types.get(field.name, field.type), field.type)]
+        try:
+            types[field.name] = pa.unify_schemas(pair, promote_options="permissive").types[0]
+        except pa.ArrowException:
+            types[field.name] = pa.string()
+    return pa.schema(types)
+
+
+def conform(table: pa.Table, schema: pa.Schema, safe: bool = True) -> pa.Table:
+    """Exactly the columns of `schema`, null where the table lacks one."""
+    columns = []
+    for field in schema:
+        if field.name not in table.column_names:
+            columns.append(pa.nulls(len(table), field.type))
+        elif field.type == pa.string():
+            columns.append(as_text(table[field.name]))
+        else:
+            columns.append(table[field.name].cast(field.type, safe))
+    return pa.table(columns, schema=schema)

@@ -1,0 +1,1 @@
+"""The first stage of a job: inputs become shards of planned rows."""
