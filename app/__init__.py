@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pairsift.api.collecting import curate, demo, download, import_embeddings
     from pairsift.api.datasets import check, embed, export, remove, report, select, sql
     from pairsift.api.evaluation import adapt, eval
     from pairsift.api.galleries import index, search, serve
+    from pairsift.api.ingest import curate, demo, download, import_embeddings
     from pairsift.api.verification import verify_export, verify_import, verify_serve
     from pairsift.gallery import Gallery
     from pairsift.schemas.errors import PairsiftError
@@ -41,7 +41,7 @@ __all__ = [
 _HOMES = (
     "schemas.errors",
     "schemas.summary",
-    "api.collecting",
+    "api.ingest",
     "api.galleries",
     "api.evaluation",
     "api.verification",

@@ -21,14 +21,14 @@ from pairsift.curation.io.files import PathLike, location
 from pairsift.curation.ranking.ranker import Ranker
 from pairsift.curation.ranking.reranker import Item
 from pairsift.curation.shards.embedding import embed_captions
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import RankingOptions
 from pairsift.schemas.index import MODALITIES, Modality
 
 # A str is a text. A path, bytes or a Pillow image is an image.
 Query = str | os.PathLike[str] | bytes | Image.Image
-Result = TypeVar("Result")
+Output = TypeVar("Output")
 MAX_HITS = 10_000
 _QUERIES_AT_A_TIME = 1024
 
@@ -40,7 +40,7 @@ class Gallery:
         """`options` are `hubness`, `bank`, `rerank`, `depth`, `blend`, `model`, `device` and `precision`."""
         self._options = RankingOptions.parse(options)
         self._opening = threading.Lock()
-        self._ranker = Ranker(Dataset(location(dataset)), self._options)
+        self._ranker = Ranker(Snapshot(location(dataset)), self._options)
 
     def search(self, query: Query, k: int = 10, **how: Any) -> list[Hit]:
         """The `k` best hits, each a dict with `uid`, `url`, `caption` and `score`. See `search_batch`."""
@@ -58,14 +58,16 @@ class Gallery:
         _check(k, among)
         hits: dict[int, list[Hit]] = {}
         for kind in MODALITIES:
-            places = [place for place, query in enumerate(queries) if isinstance(query, str) == (kind == "captions")]
-            for start in range(0, len(places), _QUERIES_AT_A_TIME):
-                batch = [queries[place] for place in places[start : start + _QUERIES_AT_A_TIME]]
+            positions = [
+                position for position, query in enumerate(queries) if isinstance(query, str) == (kind == "captions")
+            ]
+            for start in range(0, len(positions), _QUERIES_AT_A_TIME):
+                batch = [queries[position] for position in positions[start : start + _QUERIES_AT_A_TIME]]
                 vectors = self.embed(batch)
                 items = list(map(_item, batch, vectors)) if self._options.rerank else None
                 found = self._search(vectors, items, kind, among, k, where=where, exact=exact)
-                hits.update(zip(places[start:], found, strict=False))
-        return [hits[place] for place in range(len(queries))]
+                hits.update(zip(positions[start:], found, strict=False))
+        return [hits[position] for position in range(len(queries))]
 
     def search_vectors(
         self,
@@ -110,21 +112,21 @@ class Gallery:
         return self._ranker
 
     @property
-    def dataset(self) -> Dataset:
+    def dataset(self) -> Snapshot:
         return self.ranker.dataset
 
     @property
     def pairs(self) -> PairLookup:
         return self.ranker.pairs
 
-    def look_up(self, read: Callable[[PairLookup], Result]) -> Result:
+    def look_up(self, read: Callable[[PairLookup], Output]) -> Output:
         """Apply `read` to `pairs`, again if need be, so that it sees one state of a dataset that is being revised."""
         return self._in_one_state(lambda ranker: read(ranker.pairs))
 
     def _search(self, *query: Any, **how: Any) -> list[list[Hit]]:
         return self._in_one_state(lambda ranker: ranker.search(*query, **how))
 
-    def _in_one_state(self, read: Callable[[Ranker], Result]) -> Result:
+    def _in_one_state(self, read: Callable[[Ranker], Output]) -> Output:
         while True:
             ranker = self.ranker
             try:
@@ -137,7 +139,7 @@ class Gallery:
     def _follow(self, look_now: bool = False) -> None:
         with self._opening:
             if (before := self._ranker.dataset).has_changed(look_now):
-                self._ranker = Ranker(Dataset(before.root), self._options)
+                self._ranker = Ranker(Snapshot(before.root), self._options)
                 if not before.model.same_as(self._ranker.dataset.model):  # the folder was made anew
                     vars(self).pop("encoder", None)
 

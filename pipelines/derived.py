@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pairsift.curation.encoders.checkpoints import Checkpoint, find_checkpoint
-from pairsift.curation.planning.resuming import begin
+from pairsift.curation.planning.resuming import resume_or_start
 from pairsift.curation.shards.deriving import DeriveTask, embed_shard, select_shard
-from pairsift.curation.store.damage import generation_to_write, survey
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.damage import generation_to_write, read_shard_states
 from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.takedowns import Takedowns
-from pairsift.curation.subsets.choosing import check_rules, require_same_verdicts, write_verdicts
+from pairsift.curation.subsets.selection import check_rules, require_same_verdicts, write_verdicts
 from pairsift.pipelines.each import run_each, run_shard_work
-from pairsift.pipelines.progress import Progress, committing
+from pairsift.pipelines.progress import Progress, tracking_commits
 from pairsift.pipelines.removal import block, sweep
-from pairsift.runners.placement import place
+from pairsift.runners.placement import choose_placement
 from pairsift.runners.workers import Closeable
 from pairsift.schemas.dataset_options import EmbedOptions, SelectOptions
 from pairsift.schemas.errors import PairsiftError
@@ -29,7 +29,9 @@ from pairsift.schemas.reasons import Reason
 from pairsift.schemas.summary import Summary
 
 
-def select(parent: Dataset, others: list[Dataset], output: Path, options: SelectOptions, progress: Progress) -> Summary:
+def select(
+    parent: Snapshot, others: list[Snapshot], output: Path, options: SelectOptions, progress: Progress
+) -> Summary:
     cut, asked = parent.manifest.threshold, options.threshold
     if cut is not None and asked is not None and asked < cut and parent.counts[Reason.LOW_SIMILARITY]:
         raise PairsiftError(
@@ -54,13 +56,13 @@ def select(parent: Dataset, others: list[Dataset], output: Path, options: Select
             require_same_verdicts(parent, folder, parent.generations.keys() - {task.shard for task in tasks})
         if not tasks:
             return
-        with committing(folder, "Writing shards", parent.counts.total(), len(tasks), progress):
+        with tracking_commits(folder, "Writing shards", parent.counts.total(), len(tasks), progress):
             run_shard_work(select_shard, tasks, options)
 
     return _derive(parent, output, wanted, run, options, progress)
 
 
-def _by_name(parent: Dataset, others: list[Dataset]) -> dict[str, Dataset]:
+def _by_name(parent: Snapshot, others: list[Snapshot]) -> dict[str, Snapshot]:
     """Each gets as much of the end of its path as tells it from the rest."""
     paths = {other.root.resolve().parts: other for other in others}
     named = {}
@@ -71,8 +73,8 @@ def _by_name(parent: Dataset, others: list[Dataset]) -> dict[str, Dataset]:
     return named
 
 
-def embed(parent: Dataset, output: Path, options: EmbedOptions, progress: Progress) -> Summary:
-    from pairsift.pipelines.jobs import cores_for_model
+def embed(parent: Snapshot, output: Path, options: EmbedOptions, progress: Progress) -> Summary:
+    from pairsift.pipelines.curate import cores_for_model
 
     progress.stage("Loading the model")
     wanted, checkpoint = _manifest(parent.require_images(), "embed", {}), find_checkpoint(options.model)
@@ -81,8 +83,8 @@ def embed(parent: Dataset, output: Path, options: EmbedOptions, progress: Progre
     def run(folder: OutputFolder, tasks: list[DeriveTask]) -> None:
         if not tasks:
             return
-        placement = place(options, len(tasks), cores_for_model(checkpoint, options, options))
-        with committing(folder, "Embedding", parent.counts.total(), len(tasks), progress):
+        placement = choose_placement(options, len(tasks), cores_for_model(checkpoint, options, options))
+        with tracking_commits(folder, "Embedding", parent.counts.total(), len(tasks), progress):
             # One shard is read or written while another is embedded.
             run_each(embed_shard, tasks, placement, overlap=2, setup=partial(_embedder, checkpoint, options))
 
@@ -96,7 +98,7 @@ def _embedder(checkpoint: Checkpoint, options: EmbedOptions, cores: int, number:
     return Embedder(worker_encoder(checkpoint, options, number), cores)
 
 
-def _manifest(parent: Dataset, command: Literal["select", "embed"], rules: dict[str, Any]) -> Manifest:
+def _manifest(parent: Snapshot, command: Literal["select", "embed"], rules: dict[str, Any]) -> Manifest:
     step = Step(
         command=command,
         options=rules,
@@ -109,7 +111,7 @@ def _manifest(parent: Dataset, command: Literal["select", "embed"], rules: dict[
 
 
 def _derive(
-    parent: Dataset,
+    parent: Snapshot,
     output: Path,
     wanted: Manifest,
     run: Callable[[OutputFolder, list[DeriveTask]], None],
@@ -118,9 +120,9 @@ def _derive(
 ) -> Summary:
     started, folder = time.monotonic(), OutputFolder(output, output)
     with folder.exclusive():
-        begin(folder, wanted)
+        resume_or_start(folder, wanted)
         block(folder, Takedowns.of(parent.folder).entries)
-        states, before = survey(folder)
+        states, before = read_shard_states(folder)
         tasks = [
             DeriveTask(parent.stored(shard), read, folder, generation, wanted.threshold, parent.image_extension)
             for shard, read in parent.generations.items()
@@ -136,6 +138,6 @@ def finish(folder: OutputFolder, options: RunOptions, progress: Progress) -> Cou
     """The last stage of a job that fetches nothing. Returns the folder's rows by outcome."""
     if (takedowns := Takedowns.of(folder)).entries:
         sweep(folder, takedowns, options, progress)
-    counts = Dataset(folder.root).require_finished().counts
+    counts = Snapshot(folder.root).require_finished().counts
     folder.clear_staging()
     return counts

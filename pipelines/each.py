@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pairsift.runners.placement import Placement, place
+from pairsift.runners.placement import Placement, choose_placement
 from pairsift.runners.workers import Setup, Work, end_run, find_worker
 from pairsift.schemas.options import RunOptions
 
@@ -41,5 +41,5 @@ def run_shard_work(
     function: Callable[..., None], tasks: Sequence[Any], options: RunOptions, setup: Setup | None = None
 ) -> None:
     """For work in Arrow, NumPy and hashlib, which release the interpreter's lock: two tasks at once in a process."""
-    placement = place(options, len(tasks), 2)
+    placement = choose_placement(options, len(tasks), 2)
     run_each(function, tasks, placement, min(2, placement.cores or 1), setup)

@@ -13,10 +13,10 @@ from pairsift.curation.index.hubness import Correction, unfolding
 from pairsift.curation.index.reports import index_name, read_report, valid_pins
 from pairsift.curation.index.storage import Build, drop_builds
 from pairsift.curation.ranking.ranker import bank_for
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.pipelines.each import run_each
 from pairsift.pipelines.progress import Progress
-from pairsift.runners.placement import place
+from pairsift.runners.placement import choose_placement
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import IndexOptions
 from pairsift.schemas.index import HUBNESS_METHODS, MODALITIES, OTHER, IndexReport, Modality
@@ -32,8 +32,8 @@ def index(root: Path, options: IndexOptions, progress: Progress) -> dict[Modalit
             f"{options.queries} has {len(supplied)} distinct queries. Measuring recall takes {queries.FEWEST}."
         )
     reports = {}
-    with Dataset(root).folder.exclusive():
-        dataset = Dataset(root)
+    with Snapshot(root).folder.exclusive():
+        dataset = Snapshot(root)
         for modality in [options.only] if options.only else MODALITIES:
             progress.stage(f"Indexing the {modality}")
             if dataset.shards and (report := _index_one(dataset, modality, supplied, options)):
@@ -43,7 +43,7 @@ def index(root: Path, options: IndexOptions, progress: Progress) -> dict[Modalit
     return reports
 
 
-def purge(dataset: Dataset, running: RunOptions) -> None:
+def purge(dataset: Snapshot, running: RunOptions) -> None:
     """After a takedown, leave no index that holds a revised shard's rows. Those that can be are built again."""
     for modality, method in product(MODALITIES, (None, *HUBNESS_METHODS)):
         name, report = index_name(modality, method), None
@@ -60,7 +60,7 @@ def purge(dataset: Dataset, running: RunOptions) -> None:
 
 
 def _index_one(
-    dataset: Dataset, modality: Modality, supplied: list[str] | None, options: IndexOptions
+    dataset: Snapshot, modality: Modality, supplied: list[str] | None, options: IndexOptions
 ) -> IndexReport | None:
     started, name, bank = time.monotonic(), index_name(modality, options.hubness), bank_for(dataset, options.bank)
     supplied = supplied if modality == "images" else None
@@ -93,7 +93,7 @@ def _index_one(
 
 
 def _queries(
-    dataset: Dataset, modality: Modality, supplied: list[str] | None, options: IndexOptions
+    dataset: Snapshot, modality: Modality, supplied: list[str] | None, options: IndexOptions
 ) -> tuple[queries.Queries, str]:
     found, origin = None, f"the dataset's {OTHER[modality]}"
     if not supplied:
@@ -108,4 +108,4 @@ def _queries(
 
 
 def _encode(options: IndexOptions, tasks: list[EncodeTask]) -> None:
-    run_each(encode_range, tasks, place(options, len(tasks), _CORES_PER_WORKER))
+    run_each(encode_range, tasks, choose_placement(options, len(tasks), _CORES_PER_WORKER))

@@ -38,7 +38,7 @@ def polling(count: Callable[[], int], progress: Progress, seconds: float) -> Ite
 
 
 @contextmanager
-def following(folder: Path, progress: Progress) -> Iterator[None]:
+def tracking_workers(folder: Path, progress: Progress) -> Iterator[None]:
     """Pass on the counts of rows that workers keep in `folder`."""
     make_folder(folder)
     with polling(lambda: sum(worker.rows for worker in activities(folder)), progress, 5 if is_remote(folder) else 0.25):
@@ -55,7 +55,7 @@ def activities(folder: Path) -> list[Activity]:
 
 
 @contextmanager
-def committing(folder: OutputFolder, stage: str, rows: int, shards: int, progress: Progress) -> Iterator[None]:
+def tracking_commits(folder: OutputFolder, stage: str, rows: int, shards: int, progress: Progress) -> Iterator[None]:
     """For a stage that adds one commit record for each of `shards`."""
     progress.stage(stage, rows)
     before = len(file_sizes(commits := folder.state / "commits"))

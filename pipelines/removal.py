@@ -9,15 +9,15 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from pairsift.curation.store.dataset import Dataset, read_dataset_manifest
 from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.snapshot import Snapshot, read_dataset_manifest
 from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.curation.store.takedowns import Takedowns
 from pairsift.curation.upkeep.matching import Matches, SweepTask, find_matches, has_newly_hashed_rows
 from pairsift.curation.upkeep.removing import sweep_shard
 from pairsift.pipelines.each import run_shard_work
 from pairsift.pipelines.progress import Progress
-from pairsift.schemas.dataset_options import Removal, RemoveOptions
+from pairsift.schemas.dataset_options import RemovalSummary, RemoveOptions
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import RunOptions
 from pairsift.schemas.reasons import Reason
@@ -27,13 +27,13 @@ def remove(
     root: Path,
     listed: Mapping[str, list[str]],
     options: RemoveOptions,
-    confirm: Callable[[Removal], bool],
+    confirm: Callable[[RemovalSummary], bool],
     progress: Progress,
-) -> Removal:
+) -> RemovalSummary:
     """`listed` has the entries for each line of the user's list. Nothing is written until `confirm` agrees."""
 
-    def match() -> tuple[Dataset, Takedowns, Matches]:
-        dataset = Dataset(root)
+    def match() -> tuple[Snapshot, Takedowns, Matches]:
+        dataset = Snapshot(root)
         stored, shards = Takedowns.of(dataset.folder), range(dataset.manifest.shards)
         tasks = [SweepTask(dataset.stored(shard), dataset.generations.get(shard)) for shard in shards]
         wanted = stored.plus(chain.from_iterable(listed.values()))
@@ -68,8 +68,8 @@ def block(folder: OutputFolder, entries: Iterable[str]) -> Takedowns:
 def sweep(folder: OutputFolder, takedowns: Takedowns, options: RunOptions, progress: Progress) -> None:
     """For the end of a run that holds the folder's lock, and has saved `takedowns` in it."""
     # An image that is listed by its hash is known only once it has been read. Other rows may name the same file.
-    marked = [commit.shard for commit in folder.latest_commits() if commit.counts.get(Reason.TAKEN_DOWN)]
-    tasks = list(filter(has_newly_hashed_rows, _tasks(folder, marked)))
+    taken_down = [commit.shard for commit in folder.latest_commits() if commit.counts.get(Reason.TAKEN_DOWN)]
+    tasks = list(filter(has_newly_hashed_rows, _tasks(folder, taken_down)))
     if (further := find_matches(tasks, takedowns, only_listed=True).takedowns) is not takedowns:
         further.save(folder)
     _sweep_shards(folder, _tasks(folder), options, progress)
@@ -83,7 +83,7 @@ def _sweep_shards(folder: OutputFolder, tasks: list[SweepTask], options: RunOpti
         from pairsift.pipelines.index import purge
 
         progress.stage("Updating the index")
-        purge(Dataset(folder.root), options)
+        purge(Snapshot(folder.root), options)
 
 
 def _takedowns_for_worker(folder: OutputFolder, _cores: int, _number: int) -> Takedowns:

@@ -5,7 +5,7 @@ from functools import partial
 
 from pairsift.curation.shards.job import Job, ShardTask
 from pairsift.curation.shards.processing import process_shard
-from pairsift.curation.shards.workshop import Workshop
+from pairsift.curation.shards.resources import WorkerResources
 from pairsift.pipelines.each import run_each
 from pairsift.runners.placement import Placement
 
@@ -19,4 +19,4 @@ def run_shards(job: Job, tasks: Sequence[ShardTask], placement: Placement) -> No
     overlap = OVERLAP
     if job.urls and placement.workers == 1:  # with several workers, the shards that one has claimed could idle another
         overlap = min(_MOST_OVERLAP, max(OVERLAP, _OPEN_ROWS // job.options.shard_size))
-    run_each(partial(process_shard, job), tasks, placement, overlap, setup=partial(Workshop, job))
+    run_each(partial(process_shard, job), tasks, placement, overlap, setup=partial(WorkerResources, job))

@@ -23,7 +23,7 @@ class Placement:
     numbers: dict[str, int] = field(default_factory=dict)
 
 
-def place(options: RunOptions, tasks: int, cores_per_worker: int) -> Placement:
+def choose_placement(options: RunOptions, tasks: int, cores_per_worker: int) -> Placement:
     """Use every core. One process can keep `cores_per_worker` busy before Python's lock holds it back."""
     if options.runner not in (None, "dask") and options.scheduler:
         raise PairsiftError("--scheduler goes with --runner dask.")

@@ -63,7 +63,7 @@ class ReportOptions(Options):
     thumbnails: bool = Field(False, description="Show stored images from each score band. Nothing has screened them.")
 
 
-class Removal(BaseModel):
+class RemovalSummary(BaseModel):
     """What a takedown list matches, and whether it has been applied."""
 
     pairs: int
@@ -82,7 +82,7 @@ class Removal(BaseModel):
         return self.pairs + self.rejects + self.unfinished_rows
 
 
-class Findings(BaseModel):
+class CheckReport(BaseModel):
     ok: bool
     shards: int
     rows: int
@@ -92,7 +92,7 @@ class Findings(BaseModel):
     remedies: list[str]
 
 
-class Exported(BaseModel):
+class ExportSummary(BaseModel):
     output: str
     format: str
     pairs: int

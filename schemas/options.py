@@ -167,7 +167,7 @@ def _none_by_name(value: object) -> object:
     return None if isinstance(value, str) and value.lower() == "none" else value
 
 
-class CollectOptions(RunOptions, ImageOptions, FetchOptions, FilterOptions, InputOptions):
+class IngestOptions(RunOptions, ImageOptions, FetchOptions, FilterOptions, InputOptions):
     """What `curate` and `download` share."""
 
     def identity(self) -> dict[str, Any]:
@@ -176,14 +176,14 @@ class CollectOptions(RunOptions, ImageOptions, FetchOptions, FilterOptions, Inpu
         return self.model_dump(mode="json", include=names | {"shard_size", "bbox_col", "hash_col"})
 
 
-class CurateOptions(CollectOptions, ModelOptions):
+class CurateOptions(IngestOptions, ModelOptions):
     blocklist: Location | None = Field(None, description="Takedown list: uids, URLs, domains or hashes never to keep.")
     threshold: Annotated[Annotated[float, Field(ge=-1, le=1)] | None, BeforeValidator(_none_by_name)] = Field(
         None, description="Lowest score kept, or 'none'. 0.28 for lists under the default model."
     )
 
 
-class DownloadOptions(CollectOptions):
+class DownloadOptions(IngestOptions):
     output_format: Literal["webdataset", "files", "parquet"] = Field(
         "webdataset", description="Which of img2dataset's layouts to write."
     )
@@ -196,5 +196,5 @@ class DownloadOptions(CollectOptions):
     resize_only_if_bigger: bool = Field(False, description="Never enlarge an image.")
 
     def identity(self) -> dict[str, Any]:
-        own = set(DownloadOptions.model_fields) - set(CollectOptions.model_fields)
+        own = set(DownloadOptions.model_fields) - set(IngestOptions.model_fields)
         return super().identity() | self.model_dump(mode="json", include=own)

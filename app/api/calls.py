@@ -12,7 +12,7 @@ Inputs = PathLike | Sequence[PathLike]
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def user_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -24,8 +24,8 @@ def explained() -> Iterator[None]:
 
 
 @contextmanager
-def running(stage: str = "Starting") -> Iterator[ProgressBar]:
-    with explained(), ProgressBar() as progress:
+def showing_progress(stage: str = "Starting") -> Iterator[ProgressBar]:
+    with user_errors(), ProgressBar() as progress:
         progress.stage(stage)
         remove_abandoned_scratch()
         yield progress

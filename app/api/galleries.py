@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from pairsift.api.calls import announce, explained, running
+from pairsift.api.calls import announce, showing_progress, user_errors
 from pairsift.curation.io.files import PathLike, location
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import IndexOptions, SearchOptions, ServeOptions
@@ -13,7 +13,7 @@ from pairsift.schemas.index import IndexReport, Modality
 def index(dataset: PathLike, **options: Any) -> dict[Modality, IndexReport]:
     """Build or extend the image and caption indices, and report what was measured."""
     settings = IndexOptions.parse(options)
-    with running() as progress:
+    with showing_progress() as progress:
         from pairsift.pipelines import index as indexing
 
         return indexing.index(location(dataset), settings, progress)
@@ -25,7 +25,7 @@ def search(dataset: PathLike, text: str | None = None, k: int = 10, **options: A
     if sum(given is not None for given in (text, settings.image, settings.queries)) != 1:
         raise PairsiftError("Give one of a text, --image and --queries.")
     how = settings.model_dump(include={"among", "where", "exact"})
-    with running("Searching"):
+    with showing_progress("Searching"):
         from pairsift.curation.index.queries import as_query, read_query_file
         from pairsift.gallery import Gallery
 
@@ -47,5 +47,5 @@ def serve(dataset: PathLike, on_ready: Callable[[str], object] = announce, **opt
     from pairsift.gallery import Gallery
     from pairsift.server.gallery_app import serve_gallery
 
-    with explained():
+    with user_errors():
         serve_gallery(Gallery(dataset, **settings.for_gallery()), settings, on_ready)

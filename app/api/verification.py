@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from pairsift.api.calls import Inputs, announce, explained, names, running
+from pairsift.api.calls import Inputs, announce, names, showing_progress, user_errors
 from pairsift.curation.io.files import PathLike, location
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import ListenOptions
@@ -15,11 +15,11 @@ def verify_export(datasets: Inputs, output: PathLike, **options: Any) -> BatchRe
     settings = BatchOptions.parse(options)
     if not names(datasets):
         raise PairsiftError("Name a dataset.")
-    with running() as progress:
-        from pairsift.curation.store.dataset import Dataset
-        from pairsift.pipelines.batches import export_batch
+    with showing_progress() as progress:
+        from pairsift.curation.store.snapshot import Snapshot
+        from pairsift.pipelines.verification import export_batch
 
-        opened = [Dataset(path) for path in dict.fromkeys(map(location, names(datasets)))]
+        opened = [Snapshot(path) for path in dict.fromkeys(map(location, names(datasets)))]
         return export_batch(opened, location(output), settings, progress)
 
 
@@ -29,14 +29,14 @@ def verify_serve(batch: PathLike, on_ready: Callable[[str], object] = announce, 
     from pairsift.curation.verification.batch import Batch
     from pairsift.server.annotation_app import serve_batch
 
-    with explained():
+    with user_errors():
         serve_batch(Batch(location(batch)), settings, on_ready)
 
 
 def verify_import(batch: PathLike, answers: Inputs = (), *, output: PathLike, **options: Any) -> dict[str, Any]:
     """Add files of answers, and those given on the page, to `output`. Writes labels there, and returns the report."""
     settings = AnswerOptions.parse(options)
-    with running("Reading answers"):
+    with showing_progress("Reading answers"):
         from pairsift.curation.io.files import expand
         from pairsift.curation.verification.batch import Batch
         from pairsift.curation.verification.importing import import_answers

@@ -1,8 +1,8 @@
 from typing import Any
 
-from pairsift.api import collecting
-from pairsift.commands.closing import close_after_fetching
+from pairsift.api import ingest
 from pairsift.commands.flags import Inputs, Json, Output, flags_from
+from pairsift.commands.summary import finish_after_fetching
 from pairsift.schemas.options import CurateOptions
 
 
@@ -13,4 +13,4 @@ def command(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    close_after_fetching(collecting.curate(inputs, output, **options), as_json)
+    finish_after_fetching(ingest.curate(inputs, output, **options), as_json)

@@ -6,9 +6,9 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from pairsift.api import collecting
-from pairsift.commands.closing import close_after_fetching
+from pairsift.api import ingest
 from pairsift.commands.flags import Json
+from pairsift.commands.summary import finish_after_fetching
 
 _NEXT = """
 Try next. Training data:
@@ -31,14 +31,14 @@ def command(
     ] = "pairsift-demo",
     as_json: Json = False,
 ) -> None:
-    summary = collecting.demo(output)
+    summary = ingest.demo(output)
     if as_json:
-        close_after_fetching(summary, as_json)
+        finish_after_fetching(summary, as_json)
         return
     dataset = Path(output, "dataset")
     Console().print(_rows(dataset))
     print(f"\nA pair is kept when its CLIP score is at least {summary.threshold}.\n")
-    close_after_fetching(summary, as_json)
+    finish_after_fetching(summary, as_json)
     quoted = shlex.quote(str(dataset))
     beside = {name: shlex.quote(str(Path(output, name))) for name in ("shards", "report.html", "batch", "labels")}
     print(_NEXT.format_map({"dataset": quoted, "report": beside.pop("report.html")} | beside))

@@ -2,9 +2,9 @@ from typing import Annotated, Any
 
 import typer
 
-from pairsift.api import collecting
-from pairsift.commands.closing import close_after_fetching
+from pairsift.api import ingest
 from pairsift.commands.flags import Inputs, Json, flags_from
+from pairsift.commands.summary import finish_after_fetching
 from pairsift.img2dataset_flags import set_once, split_arguments
 from pairsift.schemas.options import DownloadOptions
 
@@ -26,4 +26,4 @@ def command(
         options["save_additional_columns"] = ",".join(options["save_additional_columns"]).split(",")
     for name, value in [*theirs.items(), *([("output", output)] if output else [])]:
         set_once(options, name, value)
-    close_after_fetching(collecting.download(inputs, **options), as_json)
+    finish_after_fetching(ingest.download(inputs, **options), as_json)

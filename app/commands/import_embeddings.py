@@ -2,9 +2,9 @@ from typing import Annotated, Any
 
 import typer
 
-from pairsift.api import collecting
-from pairsift.commands.closing import close_with
+from pairsift.api import ingest
 from pairsift.commands.flags import Json, Output, flags_from
+from pairsift.commands.summary import finish_with
 from pairsift.schemas.gallery_options import ImportOptions
 
 
@@ -17,4 +17,4 @@ def command(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    close_with(collecting.import_embeddings(inputs, output, **options), as_json)
+    finish_with(ingest.import_embeddings(inputs, output, **options), as_json)

@@ -7,7 +7,7 @@ from pairsift.api import datasets
 from pairsift.cli_text import printable
 from pairsift.commands.flags import DatasetFolder, Json, flags_from
 from pairsift.commands.printing import print_json, print_table
-from pairsift.schemas.dataset_options import Removal, RemoveOptions
+from pairsift.schemas.dataset_options import RemovalSummary, RemoveOptions
 
 
 @flags_from(RemoveOptions)
@@ -18,7 +18,7 @@ def command(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    def confirm(found: Removal) -> bool:
+    def confirm(found: RemovalSummary) -> bool:
         if not as_json:
             _show(found)
         can_ask = sys.stdin.isatty() and not (as_json or dry_run or options.get("yes"))
@@ -35,7 +35,7 @@ def command(
         raise SystemExit("Nothing was removed. Add --yes to remove them.")
 
 
-def _show(found: Removal) -> None:
+def _show(found: RemovalSummary) -> None:
     if found.examples:
         print_table(found.examples[0], ([(value or "")[:80] for value in row.values()] for row in found.examples))
     print(f"The list covers {found.pairs:,} pairs and {found.rejects:,} rejects.")

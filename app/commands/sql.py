@@ -3,11 +3,11 @@ from typing import Annotated, Any
 
 import typer
 
-from pairsift.api.calls import running
+from pairsift.api.calls import showing_progress
 from pairsift.commands.flags import DatasetFolder, Json, flags_from
 from pairsift.commands.printing import print_json, print_table
 from pairsift.curation.io.files import location
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.subsets.querying import rows_of, save
 from pairsift.schemas.gallery_options import QueryModelOptions
 
@@ -26,7 +26,10 @@ def command(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    with running("Querying"), rows_of(Dataset(location(dataset)), query, QueryModelOptions.parse(options)) as batches:
+    with (
+        showing_progress("Querying"),
+        rows_of(Snapshot(location(dataset)), query, QueryModelOptions.parse(options)) as batches,
+    ):
         count, names = save(batches, location(output)) if output else 0, batches.schema.names
         parts = (batch[start : start + _ROWS_SHOWN] for batch in batches for start in range(0, len(batch), _ROWS_SHOWN))
         every = (row for part in parts for row in zip(*(column.to_pylist() for column in part.columns), strict=True))

@@ -38,7 +38,9 @@ def serve(batch: BatchFolder, as_json: Json = False, **options: Any) -> None:
 def import_answers(
     batch: BatchFolder,
     output: Output,
-    answers: Annotated[list[str] | None, typer.Argument(help="Sheets and exports. The page's are always read.")] = None,
+    answers: Annotated[
+        list[str] | None, typer.Argument(help="Submissions and exports. The page's are always read.")
+    ] = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:

@@ -10,7 +10,7 @@ from pairsift.curation.io.files import is_remote
 from pairsift.curation.store.locking import lock
 from pairsift.curation.verification.answers import LogEntry
 from pairsift.curation.verification.batch import Batch
-from pairsift.curation.verification.desk import Desk
+from pairsift.curation.verification.task_queue import TaskQueue
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import ListenOptions
 from pairsift.schemas.verification import QUESTION, SCALE
@@ -26,15 +26,15 @@ def serve_batch(batch: Batch, options: ListenOptions, on_ready: Callable[[str], 
     ):
         raise PairsiftError(f"{batch.root} holds no images, and this page loads none from the web. Use Label Studio.")
     with lock(batch.root, batch.root):
-        app, desk = FastAPI(openapi_url=None), Desk(batch)
+        app, queue = FastAPI(openapi_url=None), TaskQueue(batch)
 
         @app.post("/api/task")
         def task(annotator: Annotated[str, Query(max_length=100, pattern=r"\S")]) -> dict[str, Any]:
-            return desk.next_task(annotator) | {"question": QUESTION, "scale": list(SCALE.values())}
+            return queue.next_task(annotator) | {"question": QUESTION, "scale": list(SCALE.values())}
 
         @app.post("/api/answer")
         def answer(entry: LogEntry) -> dict[str, bool]:
-            desk.record(entry)
+            queue.record(entry)
             return {"saved": True}
 
         app.mount("/images", StaticFiles(directory=batch.public / "images"))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 
-class Work(NamedTuple):
+class BatchFunction(NamedTuple):
     """Inputs for equal work share batches."""
 
     compute: Callable[..., Any]
@@ -42,13 +42,13 @@ class Batcher:
 
     def __init__(self, threads: int, patience: float) -> None:
         self._patience, self._closed = patience, False
-        self._queues: defaultdict[Work, deque[_Request]] = defaultdict(deque)
+        self._queues: defaultdict[BatchFunction, deque[_Request]] = defaultdict(deque)
         self._changed = threading.Condition()
         with _one_core_each(threads) as set_up:
             for _ in range(threads):
                 threading.Thread(target=self._serve, args=[set_up], name="pairsift-model", daemon=True).start()
 
-    def submit(self, work: Work, inputs: Sequence[Any]) -> Future[Computed]:
+    def submit(self, work: BatchFunction, inputs: Sequence[Any]) -> Future[Computed]:
         request = _Request(inputs, time.monotonic() + self._patience)
         if not inputs:
             request.result.set_result(Computed([], 0))
@@ -74,7 +74,7 @@ class Batcher:
             _compute(*batch)
             del batch  # or its pixels would stay while this thread waits
 
-    def _next_batch(self) -> tuple[Work, list[_Request]] | None:
+    def _next_batch(self) -> tuple[BatchFunction, list[_Request]] | None:
         with self._changed:
             while not self._closed:
                 now = time.monotonic()
@@ -90,7 +90,7 @@ class Batcher:
         return None
 
 
-def _compute(work: Work, batch: list[_Request]) -> None:
+def _compute(work: BatchFunction, batch: list[_Request]) -> None:
     inputs, started = [each for request in batch for each in request.inputs], time.monotonic()
     try:
         outputs = work(inputs)

@@ -70,7 +70,7 @@ def open_device(name: str) -> Device:
         raise PairsiftError(f"The GPU cannot be used ({first_line(error)}). Free it, or use --device cpu.") from None
 
 
-def is_out_of_memory(error: RuntimeError) -> bool:
+def is_gpu_out_of_memory(error: RuntimeError) -> bool:
     """cuBLAS and cuDNN allocate outside PyTorch, and say so in their own way."""
     return isinstance(error, torch.OutOfMemoryError) or "_ALLOC_FAILED" in str(error)
 

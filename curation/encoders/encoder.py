@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pairsift.curation.encoders.checkpoints import Checkpoint, checkpoint_of, find_checkpoint
 from pairsift.curation.encoders.clip import Clip, is_standard_clip
-from pairsift.curation.encoders.devices import Device, Gpu, gpu_count, is_out_of_memory, open_device
+from pairsift.curation.encoders.devices import Device, Gpu, gpu_count, is_gpu_out_of_memory, open_device
 from pairsift.curation.encoders.layers import cpu_runs_bf16
 from pairsift.curation.encoders.preprocessing import Captions, Preprocessor, Tokens
 from pairsift.curation.encoders.siglip import Siglip, is_standard_siglip
@@ -105,7 +105,7 @@ class Encoder:
                 parts.append(self._device.run(partial(compute, batch)))
                 start += len(batch)
             except RuntimeError as error:
-                if not is_out_of_memory(error):
+                if not is_gpu_out_of_memory(error):
                     raise
                 if len(batch) == 1:
                     raise PairsiftError(

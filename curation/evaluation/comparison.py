@@ -6,12 +6,12 @@ from typing import Any
 from pairsift.curation.evaluation.labels import LabelFiles
 from pairsift.curation.evaluation.metrics import RATES
 from pairsift.curation.evaluation.retrieval import DIRECTION, Evaluation
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.evaluation import EvalOptions
 
 
-def compare(datasets: dict[str, Dataset], files: LabelFiles, options: EvalOptions) -> dict[str, Any]:
+def compare(datasets: dict[str, Snapshot], files: LabelFiles, options: EvalOptions) -> dict[str, Any]:
     from scipy.stats import kendalltau
 
     evaluations = {name: Evaluation(dataset, options) for name, dataset in datasets.items()}

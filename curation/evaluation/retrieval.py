@@ -14,7 +14,7 @@ from pairsift.curation.index.hubness import Correction
 from pairsift.curation.index.items import all_items
 from pairsift.curation.ranking.ranker import Ranker, item_of
 from pairsift.curation.ranking.reranker import Item
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.evaluation import EvalOptions
@@ -40,7 +40,7 @@ class _Side:
 
 
 class Evaluation:
-    def __init__(self, dataset: Dataset, options: EvalOptions) -> None:
+    def __init__(self, dataset: Snapshot, options: EvalOptions) -> None:
         if dataset.require_pairs().pairs > MOST_PAIRS:
             raise PairsiftError(f"{dataset.root} has over {MOST_PAIRS:,} pairs. Evaluate a `pairsift select --sample`.")
         if options.hubness and not options.bank:

@@ -26,7 +26,7 @@ from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import TRANSIENT, Reason, Rejected
 
-Result = TypeVar("Result")
+Output = TypeVar("Output")
 
 MAX_REDIRECTS = 10
 OWN_TROUBLE_RETRIES = 5
@@ -130,8 +130,8 @@ class Client:
             download.seconds_left -= time.monotonic() - started
 
     async def _get(
-        self, url: URL, seconds: float, read: Callable[[ClientResponse], Awaitable[Result]], turn: Turn, host: Host
-    ) -> Result:
+        self, url: URL, seconds: float, read: Callable[[ClientResponse], Awaitable[Output]], turn: Turn, host: Host
+    ) -> Output:
         started = turn.heard_at = time.monotonic()
         try:
             return await self._transport.get(url, seconds, read)
@@ -164,7 +164,7 @@ class Client:
             url = found
         return RobotsRules()
 
-    async def _on_robots(self, size: int, work: Callable[[], Result]) -> Result:
+    async def _on_robots(self, size: int, work: Callable[[], Output]) -> Output:
         """Parsing a large file, or matching a URL against all its rules, would hold up every other download."""
         return work() if size < _LARGE_ROBOTS_BYTES else await self._loop.run_in_executor(self._robots_thread, work)
 

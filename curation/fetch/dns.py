@@ -18,15 +18,15 @@ CONCURRENT_LOOKUPS = 64
 _HANGING_SECONDS, _THREADS = 1, 1024
 _NO_SUCH_NAME = {socket.EAI_NONAME, getattr(socket, "EAI_NODATA", socket.EAI_NONAME)}
 
-Answer = list[tuple[socket.AddressFamily, str]] | Rejected
+Resolution = list[tuple[socket.AddressFamily, str]] | Rejected
 
 
 class Resolver(AbstractResolver):
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(_THREADS, "pairsift-dns")
         self._room = asyncio.Semaphore(CONCURRENT_LOOKUPS)
-        self._pending: dict[str, asyncio.Task[Answer]] = {}
-        self._known: TLRUCache[str, Answer] = TLRUCache(100_000, _expiry, time.monotonic)
+        self._pending: dict[str, asyncio.Task[Resolution]] = {}
+        self._known: TLRUCache[str, Resolution] = TLRUCache(100_000, _expiry, time.monotonic)
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
@@ -47,7 +47,7 @@ class Resolver(AbstractResolver):
     async def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    async def _learn(self, host: str) -> Answer:
+    async def _learn(self, host: str) -> Resolution:
         try:
             async with self._room:
                 lookup = asyncio.get_running_loop().run_in_executor(self._threads, _look_up, host)
@@ -77,7 +77,7 @@ class PublicResolver(AbstractResolver):
         """The resolver is shared."""
 
 
-def _look_up(host: str) -> Answer:
+def _look_up(host: str) -> Resolution:
     try:
         found = socket.getaddrinfo(host, None, socket.AF_UNSPEC, socket.SOCK_STREAM)
     except OSError as error:
@@ -89,5 +89,5 @@ def _look_up(host: str) -> Answer:
     return [(family, str(address[0])) for family, _, _, _, address in found]
 
 
-def _expiry(_: str, answer: Answer, now: float) -> float:
+def _expiry(_: str, answer: Resolution, now: float) -> float:
     return now + (0.2 if isinstance(answer, Rejected) and answer.reason is Reason.DNS_FAILURE else 300)

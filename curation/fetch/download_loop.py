@@ -20,8 +20,8 @@ from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import Rejected
 from pairsift.schemas.summary import Bottleneck
 
-Result = TypeVar("Result")
-Outcome = asyncio.Future[IO[bytes] | Rejected]
+Output = TypeVar("Output")
+PendingBody = asyncio.Future[IO[bytes] | Rejected]
 
 # A body counts as one more result for each so many bytes, so that few large ones wait at once.
 _BYTES_PER_WEIGHT = 250_000
@@ -48,7 +48,7 @@ class _Arrival(NamedTuple):
 @dataclass
 class _Stream:
     urls: Sequence[str]
-    under_way: dict[int, Outcome] = field(default_factory=dict)
+    under_way: dict[int, PendingBody] = field(default_factory=dict)
     arrivals: deque[_Arrival] = field(default_factory=deque)
     arrived: int = 0
     is_complete: bool = False
@@ -104,7 +104,7 @@ class DownloadLoop:
         self._thread.join()
         self._loop.close()
 
-    def _run(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
+    def _run(self, coroutine: Coroutine[Any, Any, Output]) -> Output:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     async def _start(self, stream: _Stream, urls: list[URL | Rejected]) -> None:
@@ -120,7 +120,7 @@ class DownloadLoop:
             if position % _STARTS_AT_A_TIME == _STARTS_AT_A_TIME - 1:
                 await asyncio.sleep(0)
 
-    def _on_outcome(self, stream: _Stream, position: int, outcome: Outcome) -> None:
+    def _on_outcome(self, stream: _Stream, position: int, outcome: PendingBody) -> None:
         if outcome.cancelled():
             return
         if error := outcome.exception():

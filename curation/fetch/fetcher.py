@@ -13,13 +13,13 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from pairsift.curation.fetch.download_loop import DownloadLoop
 from pairsift.curation.fetch.limits import FIRST_HOST_LIMIT, Sharers
-from pairsift.curation.io.helper_process import HelperProcess, Lost
+from pairsift.curation.io.helper_process import HelperProcess, ProcessDied
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import Rejected
 from pairsift.schemas.summary import Bottleneck
 
-Result = TypeVar("Result")
+Output = TypeVar("Output")
 Arguments = ParamSpec("Arguments")
 
 # Fetching fewer URLs takes less CPU time than starting a process.
@@ -69,7 +69,7 @@ class Fetcher:
                 pause = _SHORTEST_POLL if arrived else min(_LONGEST_POLL, 2 * pause)
                 if running and not has_more:
                     time.sleep(pause)
-        except (Lost, MemoryError):
+        except (ProcessDied, MemoryError):
             if self._closed:
                 raise CancelledError from None
             raise PairsiftError(
@@ -77,14 +77,14 @@ class Fetcher:
             ) from None
         finally:
             for loop in self._loops:
-                with suppress(Lost):
+                with suppress(ProcessDied):
                     loop.call(DownloadLoop.end, number)
 
     def waits(self) -> dict[Bottleneck, float]:
         """The seconds so far for which downloads came more slowly than they were taken, by cause."""
         total = defaultdict[Bottleneck, float](float)
         for loop in self._loops:
-            with suppress(Lost):
+            with suppress(ProcessDied):
                 for cause, seconds in loop.call(DownloadLoop.waits).items():
                     total[cause] += seconds / len(self._loops)
         return total
@@ -104,13 +104,13 @@ class _InThisProcess:
 
     def call(
         self,
-        function: Callable[Concatenate[DownloadLoop, Arguments], Result],
+        function: Callable[Concatenate[DownloadLoop, Arguments], Output],
         *arguments: Arguments.args,
         **keywords: Arguments.kwargs,
-    ) -> Result:
+    ) -> Output:
         with self._calling:
             if self._loop is None:
-                raise Lost
+                raise ProcessDied
             return function(self._loop, *arguments, **keywords)
 
     def close(self) -> None:

@@ -28,7 +28,7 @@ class Sharers(NamedTuple):
         return self.workers * self.loops_each
 
 
-class Strain:
+class OverloadDetector:
     """Tells when a sign of overload, such as the delay of answers, rises because we ask for too much."""
 
     def __init__(self, summarise: Callable[[list[float]], float], harmless: float, lowest_limit: float) -> None:
@@ -63,7 +63,7 @@ class HostLimit:
 
     def __init__(self, cap: int, sharers: Sharers) -> None:
         self.value = float(min(FIRST_HOST_LIMIT, cap))
-        self._cap, self._sharers, self._delays = cap, sharers, Strain(median, harmless=0, lowest_limit=1)
+        self._cap, self._sharers, self._delays = cap, sharers, OverloadDetector(median, harmless=0, lowest_limit=1)
         self._fell_at, self._tolerated, self._pressure = -math.inf, math.inf, 0.0
         self._refused_at_value = self.value
 
@@ -112,9 +112,9 @@ class TotalLimit:
         self.most: float = most
         self.link_full_at = self._fell_at = -math.inf
         self._allowed, self._slow_body, self._stuck_body = most, timeout / 8, timeout / 2
-        self._delays = Strain(median, harmless=1.25, lowest_limit=FEWEST_CONNECTIONS)
+        self._delays = OverloadDetector(median, harmless=1.25, lowest_limit=FEWEST_CONNECTIONS)
         # A router or a resolver that is overloaded drops some requests, and does not delay the others.
-        self._silences = Strain(fmean, harmless=0.2, lowest_limit=FEWEST_CONNECTIONS)
+        self._silences = OverloadDetector(fmean, harmless=0.2, lowest_limit=FEWEST_CONNECTIONS)
 
     @property
     def patience(self) -> float:

@@ -23,7 +23,7 @@ from pairsift.schemas.errors import PairsiftError, first_line, is_shortage
 from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import Reason, Rejected
 
-Result = TypeVar("Result")
+Output = TypeVar("Output")
 
 # A deadline noticed this much later means that this process was not running.
 _STALLED_SECONDS = 1
@@ -53,8 +53,8 @@ class Transport:
             require_unblocked(url, self._blocked)
 
     async def get(
-        self, url: URL, seconds: float, read: Callable[[aiohttp.ClientResponse], Awaitable[Result]]
-    ) -> Result:
+        self, url: URL, seconds: float, read: Callable[[aiohttp.ClientResponse], Awaitable[Output]]
+    ) -> Output:
         """The deadline and the reasons cover `read` too. Redirects are not followed."""
         self.check(url)
         deadline = time.monotonic() + seconds
@@ -73,8 +73,8 @@ class Transport:
         await self._resolver.close()
 
     async def _exchange(
-        self, url: URL, proxy: str | None, read: Callable[[aiohttp.ClientResponse], Awaitable[Result]]
-    ) -> Result:
+        self, url: URL, proxy: str | None, read: Callable[[aiohttp.ClientResponse], Awaitable[Output]]
+    ) -> Output:
         # The user's proxy may well be on a private address.
         guarded = not proxy and not self._options.allow_private_hosts
         session = await self._connections.take(origin := url.origin(), partial(self._session, guarded))

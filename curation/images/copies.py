@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from pairsift.curation.images.decoding import Picture, Pixels
+from pairsift.curation.images.decoding import ImageFile, Pixels
 from pairsift.curation.images.faces import Box, blur_boxes
 from pairsift.schemas.errors import first_line
 from pairsift.schemas.options import ImageOptions
@@ -39,21 +39,21 @@ class Copier:
     def __init__(self, options: ImageOptions) -> None:
         self._options = options
 
-    def scale(self, picture: Picture) -> float:
+    def scale(self, picture: ImageFile) -> float:
         """The share of the picture's size that its copy will have."""
         if self._options.resize_mode == "no":
             return 1.0
         by_longer_side = self._options.resize_mode in ("border", "keep_ratio_largest")
         return self._options.image_size / (picture.longer_side if by_longer_side else picture.shorter_side)
 
-    def changes_size(self, picture: Picture) -> bool:
+    def changes_size(self, picture: ImageFile) -> bool:
         options = self._options
         return options.resize_mode != "no" and (self.scale(picture) < 1 or not options.resize_only_if_bigger)
 
-    def copy(self, picture: Picture, pixels: Pixels, boxes: tuple[Box, ...]) -> Copy:
+    def copy(self, picture: ImageFile, pixels: Pixels, boxes: tuple[Box, ...]) -> Copy:
         """`pixels` may have been decoded at a reduced scale."""
         if boxes:
-            pixels = np.asarray(blur_boxes(Image.fromarray(pixels), boxes, picture.turn))
+            pixels = np.asarray(blur_boxes(Image.fromarray(pixels), boxes, picture.rotation))
         kind = self._options.encode_format
         try:
             array = self._resized(pixels, picture) if self.changes_size(picture) else pixels
@@ -67,7 +67,7 @@ class Copier:
             raise Rejected(Reason.TOO_MANY_PIXELS, f"too large to store as {kind}")
         return Copy(data.tobytes(), array.shape[1], array.shape[0])
 
-    def _resized(self, array: Any, picture: Picture) -> Any:
+    def _resized(self, array: Any, picture: ImageFile) -> Any:
         options, scale, size = self._options, self.scale(picture), self._options.image_size
         width, height = (max(1, round(side * scale)) for side in picture.upright_size)
         if (height, width) != array.shape[:2]:

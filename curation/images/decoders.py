@@ -11,7 +11,7 @@ import cv2
 from PIL import Image
 
 from pairsift.curation.images.copies import Copier
-from pairsift.curation.images.decoding import Picture, Pixels
+from pairsift.curation.images.decoding import ImageFile, Pixels
 from pairsift.curation.images.resizing import Resize
 from pairsift.curation.io.processes import ProcessPool
 from pairsift.schemas.errors import PairsiftError
@@ -29,7 +29,7 @@ _one_large_image = threading.Lock()
 def prepared(data: bytes, prepare: Callable[[Pixels], Output], label: str, is_copy: bool = False) -> Output:
     """For an image that is no row of a list, so that a fault in it is an error and not a reject."""
     try:
-        picture = Picture(data, _MAX_STORED_PIXELS if is_copy else _MAX_PIXELS, is_copy)
+        picture = ImageFile(data, _MAX_STORED_PIXELS if is_copy else _MAX_PIXELS, is_copy)
         with _one_large_image if picture.pixel_count > _LARGE_PIXELS else nullcontext():
             return prepare(picture.pixels())
     except Rejected as problem:
@@ -47,10 +47,10 @@ def decoder_pool(cores: int) -> ProcessPool:
 
 def _set_up() -> None:
     warnings.simplefilter("ignore")
-    Image.MAX_IMAGE_PIXELS = None  # Picture has the cap
+    Image.MAX_IMAGE_PIXELS = None  # ImageFile has the cap
     cv2.setNumThreads(1)
     # A library that crashes on any image must stop the run here, and not be taken for a fault of each row.
     Image.new("RGB", (32, 32)).save(file := io.BytesIO(), "JPEG")
-    picture = Picture(file.getvalue(), max_pixels=32 * 32)
+    picture = ImageFile(file.getvalue(), max_pixels=32 * 32)
     Resize((8, 8), "squash", bilinear=False)(pixels := picture.pixels(), exact=False)
     Copier(ImageOptions(image_size=12)).copy(picture, pixels, ())

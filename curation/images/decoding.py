@@ -31,7 +31,7 @@ _UPRIGHT = {
 }
 
 
-class Picture:
+class ImageFile:
     """An image file whose header has passed the safety limits."""
 
     def __init__(self, data: bytes, max_pixels: int, is_copy: bool = False) -> None:
@@ -50,7 +50,7 @@ class Picture:
             raise Rejected(Reason.EXTREME_ASPECT, f"{size} is thinner than {MAX_ASPECT} to 1")
         # Known once decoded: some formats keep their EXIF after the pixels.
         self.upright_size = (0, 0)
-        self.turn: Image.Transpose | None = None
+        self.rotation: Image.Transpose | None = None
 
     def pixels(self, scale: float = 1.0) -> Pixels:
         """Upright RGB. With `scale`, a JPEG may be decoded smaller, but not below that share of its size."""
@@ -63,18 +63,18 @@ class Picture:
             if shown is None:
                 image.decodermaxblock = len(self.data)  # type: ignore[attr-defined]  # in one pass
                 image.load()
-                self.turn = _turn(image)
+                self.rotation = _rotation(image)
                 flat = _on_white(image)
-                shown = np.asarray(flat if self.turn is None else flat.transpose(self.turn))
+                shown = np.asarray(flat if self.rotation is None else flat.transpose(self.rotation))
         sides = (self.longer_side, self.shorter_side)
         self.upright_size = sides if shown.shape[1] >= shown.shape[0] else sides[::-1]
-        if shown.shape[1] == shown.shape[0] and self.turn not in _SWAPS_SIDES:
+        if shown.shape[1] == shown.shape[0] and self.rotation not in _SWAPS_SIDES:
             self.upright_size = (width, height)  # reduced decoding can round a near-square to a square
         return shown
 
     def _as_sound_jpeg(self, image: Image.Image) -> Pixels | None:
         """Pillow's pixels, a quarter sooner, for an upright JPEG of which libjpeg has no complaint."""
-        if image.format not in ("JPEG", "MPO") or image.mode not in ("RGB", "L") or _turn(image) is not None:
+        if image.format not in ("JPEG", "MPO") or image.mode not in ("RGB", "L") or _rotation(image) is not None:
             return None
         is_reduced = max(image.size) < self.longer_side
         if is_reduced and min(image.size) < 8:  # the size no longer says which scale Pillow chose
@@ -114,7 +114,7 @@ class Picture:
 _SWAPS_SIDES = {_UPRIGHT[orientation] for orientation in (5, 6, 7, 8)}
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
+def _rotation(image: Image.Image) -> Image.Transpose | None:
     try:
         return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # a browser shows the pixels whatever state the EXIF is in

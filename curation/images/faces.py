@@ -30,14 +30,14 @@ def parse_boxes(cell: object) -> tuple[Box, ...]:
     return tuple(boxes)
 
 
-def blur_boxes(image: Image.Image, boxes: tuple[Box, ...], turn: Image.Transpose | None) -> Image.Image:
-    """A list does not say whether its boxes precede the EXIF `turn`, so both places are blurred."""
+def blur_boxes(image: Image.Image, boxes: tuple[Box, ...], rotation: Image.Transpose | None) -> Image.Image:
+    """A list does not say whether its boxes precede the EXIF `rotation`, so both places are blurred."""
     image = _blurred(image, boxes)
-    if turn is None:
+    if rotation is None:
         return image
     quarter_turns = (Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_270)
-    back = dict(zip(quarter_turns, quarter_turns[::-1], strict=True)).get(turn, turn)
-    return _blurred(image.transpose(back), boxes).transpose(turn)
+    back = dict(zip(quarter_turns, quarter_turns[::-1], strict=True)).get(rotation, rotation)
+    return _blurred(image.transpose(back), boxes).transpose(rotation)
 
 
 def _blurred(image: Image.Image, boxes: tuple[Box, ...]) -> Image.Image:

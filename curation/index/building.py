@@ -9,15 +9,15 @@ from pathlib import Path
 import faiss
 import numpy as np
 
-from pairsift.curation.index.codec import Codec, CodeIndex, Plan, plans
+from pairsift.curation.index.codec import Codec, CodeIndex, IndexSpec, index_specs
 from pairsift.curation.index.exact import widened
 from pairsift.curation.index.items import ID_COLUMN
 from pairsift.curation.index.queries import FEWEST, Queries, own_queries
 from pairsift.curation.index.reports import valid_pins
 from pairsift.curation.index.storage import Build
-from pairsift.curation.index.tuning import Exam, queries_per_second, search
-from pairsift.curation.io.files import drafting, read_range
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.index.tuning import RecallTuner, queries_per_second, search
+from pairsift.curation.io.files import atomic_write, read_range
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import OTHER, IndexReport, Modality, ShardPin, Tuning
 
@@ -25,7 +25,7 @@ from pairsift.schemas.index import OTHER, IndexReport, Modality, ShardPin, Tunin
 EXACT_UP_TO = 20_000
 # Longer codes are used only if these miss the target: they scan more slowly than they save in rescoring.
 _USUAL_CODE_BYTES = 80
-_EXAM_QUERIES, _SAME_KIND_QUERIES = 3000, 600
+_TUNING_QUERIES, _SAME_KIND_QUERIES = 3000, 600
 _GROWTH_BEFORE_RETRAINING = 4
 _ROWS_IN_TASK = 50_000
 
@@ -45,15 +45,15 @@ class EncodeTask:
 def encode_range(task: EncodeTask) -> None:
     size = 2 * task.dimensions
     data = read_range(task.folder / "vectors.f16", size * task.start, size * (task.stop - task.start))
-    with drafting(task.part) as draft:
+    with atomic_write(task.part) as temporary:
         Codec.load(task.folder).encode(widened(np.frombuffer(data, np.float16).reshape(-1, task.dimensions))).tofile(
-            draft
+            temporary
         )
 
 
 @dataclass
 class IndexBuilder:
-    dataset: Dataset
+    dataset: Snapshot
     modality: Modality
     build: Build
     pins: list[ShardPin]
@@ -70,12 +70,12 @@ class IndexBuilder:
             return self._report(None, None, {})
         needed = scan_bytes
         if self.target < 1 and self._items >= FEWEST and len(self._queries[0].vectors) >= FEWEST:
-            for plan, base in self._attempts(earlier):
-                codes = self._codes(plan, base)
-                if tuning := self._exam.tune(codes, self.target):
-                    needed = plan.memory(self._items, self.build.dimensions)
+            for spec, base in self._attempts(earlier):
+                codes = self._codes(spec, base)
+                if tuning := self._tuner.tune(codes, self.target):
+                    needed = spec.memory(self._items, self.build.dimensions)
                     if needed <= self.budget:
-                        return self._approximate_report(plan, base, codes, tuning)
+                        return self._approximate_report(spec, base, codes, tuning)
                     break
         if scan_bytes <= self.budget:
             return self._report(None, None, {})
@@ -84,20 +84,24 @@ class IndexBuilder:
             f"--memory {-(-min(needed, scan_bytes) // 100_000) / 10}MB can, or lower --recall."
         )
 
-    def _attempts(self, earlier: IndexReport | None) -> list[tuple[Plan, IndexReport | None]]:
+    def _attempts(self, earlier: IndexReport | None) -> list[tuple[IndexSpec, IndexReport | None]]:
         """The earlier training if it still serves; then the best usual size that fits; then larger ones."""
         dimensions = self.build.dimensions
-        ladder = plans(self._items, dimensions)
+        ladder = index_specs(self._items, dimensions)
         fitting = [
             position
-            for position, plan in enumerate(ladder)
-            if plan.memory(self._items, dimensions) <= self.budget and plan.code_bytes <= _USUAL_CODE_BYTES
+            for position, spec in enumerate(ladder)
+            if spec.memory(self._items, dimensions) <= self.budget and spec.code_bytes <= _USUAL_CODE_BYTES
         ]
-        attempts: list[tuple[Plan, IndexReport | None]] = [(plan, None) for plan in ladder[max(fitting, default=0) :]]
+        attempts: list[tuple[IndexSpec, IndexReport | None]] = [
+            (spec, None) for spec in ladder[max(fitting, default=0) :]
+        ]
         if earlier and earlier.kind != "exact" and self._items <= _GROWTH_BEFORE_RETRAINING * earlier.trained_on_items:
-            plan = Plan(earlier.kind, earlier.code_bytes, plans(earlier.trained_on_items, dimensions)[0].clusters)
-            if plan.memory(self._items, dimensions) <= self.budget and earlier.memory_budget == self.budget:
-                attempts.insert(0, (plan, earlier))
+            spec = IndexSpec(
+                earlier.kind, earlier.code_bytes, index_specs(earlier.trained_on_items, dimensions)[0].clusters
+            )
+            if spec.memory(self._items, dimensions) <= self.budget and earlier.memory_budget == self.budget:
+                attempts.insert(0, (spec, earlier))
         return attempts
 
     @cached_property
@@ -105,14 +109,14 @@ class IndexBuilder:
         return self.load_queries()
 
     @cached_property
-    def _exam_size(self) -> int:
-        return min(_EXAM_QUERIES, 2 * len(self._queries[0].vectors) // 3)
+    def _tuning_size(self) -> int:
+        return min(_TUNING_QUERIES, 2 * len(self._queries[0].vectors) // 3)
 
     @cached_property
-    def _exam(self) -> Exam:
-        return Exam(self.build, self._queries[0].part(slice(self._exam_size)), ID_COLUMN[self.modality])
+    def _tuner(self) -> RecallTuner:
+        return RecallTuner(self.build, self._queries[0].part(slice(self._tuning_size)), ID_COLUMN[self.modality])
 
-    def _codes(self, plan: Plan, base: IndexReport | None) -> CodeIndex:
+    def _codes(self, spec: IndexSpec, base: IndexReport | None) -> CodeIndex:
         reused = 0
         with self.build.codes_path.open("wb") as file:
             if base:
@@ -125,10 +129,10 @@ class IndexBuilder:
                     shutil.copyfileobj(old_codes, file)
                 file.truncate(file.seek(reused * codec.code_size))
             else:
-                size = min(self._items, max(50_000, 40 * plan.clusters))
+                size = min(self._items, max(50_000, 40 * spec.clusters))
                 rows = np.sort(np.random.default_rng(0).choice(self._items, size, replace=False))
                 codec = Codec.train(
-                    plan, widened(self.build.vectors[rows]), self._queries[0].vectors[self._exam_size :]
+                    spec, widened(self.build.vectors[rows]), self._queries[0].vectors[self._tuning_size :]
                 )
             codec.save(self.build.folder)
             self.build.share("vectors.f16", "codec.npz")
@@ -145,7 +149,7 @@ class IndexBuilder:
         return codec.merge(np.memmap(self.build.codes_path, np.uint8, "r", shape=(self._items, codec.code_size)))
 
     def _approximate_report(
-        self, plan: Plan, base: IndexReport | None, codes: CodeIndex, tuning: Tuning
+        self, spec: IndexSpec, base: IndexReport | None, codes: CodeIndex, tuning: Tuning
     ) -> IndexReport:
         faiss.write_index(codes.index, str(self.build.index_path))
         tunings, samples = {OTHER[self.modality]: tuning}, {OTHER[self.modality]: self._queries[0]}
@@ -153,9 +157,9 @@ class IndexBuilder:
             # "More like this" comes from elsewhere than captions do. If the codes do not serve it, it gets a scan.
             samples[self.modality] = alike = own_queries(self.dataset, self.modality, self.modality, _SAME_KIND_QUERIES)
             tunings[self.modality] = (
-                Exam(self.build, alike, ID_COLUMN[self.modality]).tune(codes, self.target) or Tuning()
+                RecallTuner(self.build, alike, ID_COLUMN[self.modality]).tune(codes, self.target) or Tuning()
             )
-        report = self._report(plan, codes, tunings)
+        report = self._report(spec, codes, tunings)
         report.tuned_on = self._queries[1]
         report.trained_on_items = base.trained_on_items if base else self._items
         for modality, queries in samples.items():
@@ -163,7 +167,7 @@ class IndexBuilder:
             report.tunings[modality].queries_per_second = queries_per_second(answer, queries.vectors)
         return report
 
-    def _report(self, plan: Plan | None, codes: CodeIndex | None, tunings: dict[Modality, Tuning]) -> IndexReport:
+    def _report(self, spec: IndexSpec | None, codes: CodeIndex | None, tunings: dict[Modality, Tuning]) -> IndexReport:
         vectors = self.build.vectors
         if codes is None:
             speed = queries_per_second(partial(search, None, vectors, Tuning(), k=10), widened(vectors[:100]))
@@ -172,10 +176,10 @@ class IndexBuilder:
                 (self.build.folder / name).unlink(missing_ok=True)
         return IndexReport(
             build=self.build.folder.name,
-            kind=plan.kind if plan else "exact",
+            kind=spec.kind if spec else "exact",
             items=self._items,
             dimensions=self.build.dimensions,
-            code_bytes=plan.code_bytes if plan else 0,
+            code_bytes=spec.code_bytes if spec else 0,
             trained_on_items=0,
             recall_target=self.target,
             memory_budget=self.budget,

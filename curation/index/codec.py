@@ -23,7 +23,7 @@ SHRINKAGE = 0.1
 _ID_BYTES = 8
 
 
-class Plan(NamedTuple):
+class IndexSpec(NamedTuple):
     kind: Literal["ivf", "ivf-pq"]
     code_bytes: int
     clusters: int
@@ -39,11 +39,11 @@ class Plan(NamedTuple):
         return int(1.01 * (items * (self.code_bytes + _ID_BYTES) + padding + tables))
 
 
-def plans(items: int, dimensions: int) -> list[Plan]:
+def index_specs(items: int, dimensions: int) -> list[IndexSpec]:
     """From the smallest to the most accurate."""
     clusters = max(1, min(2 ** round(math.log2(2 * math.sqrt(items))), items // 40))
     sizes = [size for size in (8, 16, 32, 48, 64, 80, 128, 192) if 4 * size <= dimensions]
-    return [*(Plan("ivf-pq", size, clusters) for size in sizes), Plan("ivf", dimensions, clusters)]
+    return [*(IndexSpec("ivf-pq", size, clusters) for size in sizes), IndexSpec("ivf", dimensions, clusters)]
 
 
 @dataclass
@@ -54,19 +54,19 @@ class Codec:
     trained: Any  # an empty FAISS index
 
     @classmethod
-    def train(cls, plan: Plan, sample: Floats, queries: Floats) -> "Codec":
+    def train(cls, spec: IndexSpec, sample: Floats, queries: Floats) -> "Codec":
         mean = sample.mean(axis=0)
-        for_items, for_queries = _projections(sample - mean, queries, plan.width)
-        clusters = faiss.IndexFlatL2(plan.width)
+        for_items, for_queries = _projections(sample - mean, queries, spec.width)
+        clusters = faiss.IndexFlatL2(spec.width)
         index: Any
-        if plan.kind == "ivf-pq":
+        if spec.kind == "ivf-pq":
             index = faiss.IndexIVFPQ(
-                clusters, plan.width, plan.clusters, 2 * plan.code_bytes, 4, faiss.METRIC_INNER_PRODUCT
+                clusters, spec.width, spec.clusters, 2 * spec.code_bytes, 4, faiss.METRIC_INNER_PRODUCT
             )
         else:
             eight_bits = faiss.ScalarQuantizer.QT_8bit
             index = faiss.IndexIVFScalarQuantizer(
-                clusters, plan.width, plan.clusters, eight_bits, faiss.METRIC_INNER_PRODUCT
+                clusters, spec.width, spec.clusters, eight_bits, faiss.METRIC_INNER_PRODUCT
             )
         index.cp.spherical, index.cp.min_points_per_centroid = False, 1
         index.train((sample - mean) @ for_items)

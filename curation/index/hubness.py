@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pairsift.curation.index.exact import Floats, widened
 from pairsift.curation.index.items import Halves
 from pairsift.curation.index.queries import own_queries
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import OTHER, Hubness, Modality
 
@@ -29,7 +29,7 @@ class Correction:
     image_ids: NDArray[np.str_]
 
     @classmethod
-    def from_dataset(cls, method: Hubness, bank: Dataset, among: Modality) -> "Correction":
+    def from_dataset(cls, method: Hubness, bank: Snapshot, among: Modality) -> "Correction":
         queries = own_queries(bank, OTHER[among], "images", BANK_SIZE)
         if not len(queries.vectors):
             raise PairsiftError(f"{bank.root} has no {OTHER[among]} for --hubness. Give --bank a dataset that has.")

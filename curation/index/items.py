@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import ROW_BITS, open_views
 from pairsift.schemas.index import Modality
 
@@ -19,7 +19,7 @@ HAS_VECTOR: dict[Modality, str] = {"images": "true", "captions": "similarity IS 
 HIT_COLUMNS = ["uid", "image_id", "caption_id", "key", "url", "caption", "width", "height"]
 
 
-class Rows:
+class MappedRows:
     """A table, perhaps mapped from disk in many batches, from which a few rows are wanted at a time."""
 
     def __init__(self, table: pa.Table) -> None:
@@ -36,7 +36,7 @@ class Rows:
         return found
 
 
-def read_items(dataset: Dataset, shard: int, modality: Modality, rows: Positions | None) -> tuple[pa.Table, Halves]:
+def read_items(dataset: Snapshot, shard: int, modality: Modality, rows: Positions | None) -> tuple[pa.Table, Halves]:
     """The distinct items among a shard's `rows`, or among all of them."""
     table = dataset.read(shard, [*HIT_COLUMNS, VECTOR_COLUMN[modality]])
     table = table if rows is None or len(rows) == len(table) else table.take(rows)
@@ -48,32 +48,32 @@ def read_items(dataset: Dataset, shard: int, modality: Modality, rows: Positions
     return table.select(HIT_COLUMNS), dataset.vectors(table[VECTOR_COLUMN[modality]])
 
 
-def rows_by_shard(dataset: Dataset, places: Positions) -> Iterator[tuple[int, Positions]]:
-    """Sorted places, as each shard's rows."""
+def rows_by_shard(dataset: Snapshot, row_ids: Positions) -> Iterator[tuple[int, Positions]]:
+    """Split sorted row ids into positions within each shard."""
     for position, shard in enumerate(dataset.shards):
-        start, stop = np.searchsorted(places, [position << ROW_BITS, (position + 1) << ROW_BITS])
-        yield shard, places[start:stop] - (position << ROW_BITS)
+        start, stop = np.searchsorted(row_ids, [position << ROW_BITS, (position + 1) << ROW_BITS])
+        yield shard, row_ids[start:stop] - (position << ROW_BITS)
 
 
-def first_places(dataset: Dataset, modality: Modality, ids: list[str] | None = None) -> Positions:
-    """Sorted, the place of the first pair that has each item. With `ids`, only those."""
+def first_row_ids(dataset: Snapshot, modality: Modality, ids: list[str] | None = None) -> Positions:
+    """The sorted row ids of the first pair that has each item. With `ids`, only those."""
     column = ID_COLUMN[modality]
     with open_views(dataset) as connection:
         connection.register("wanted", pa.table({column: pa.array(ids or [], pa.string())}))
-        rows = "placed_pairs" if ids is None else f"placed_pairs SEMI JOIN wanted USING ({column})"
-        query = f"SELECT min(place) AS first FROM {rows} WHERE {HAS_VECTOR[modality]} GROUP BY {column} ORDER BY first"
+        rows = "numbered_pairs" if ids is None else f"numbered_pairs SEMI JOIN wanted USING ({column})"
+        query = f"SELECT min(row_id) AS first FROM {rows} WHERE {HAS_VECTOR[modality]} GROUP BY {column} ORDER BY first"
         return np.asarray(connection.execute(query).fetchnumpy()["first"])
 
 
 def distinct_items(
-    dataset: Dataset, modality: Modality, ids: list[str] | None = None
+    dataset: Snapshot, modality: Modality, ids: list[str] | None = None
 ) -> Iterator[tuple[int, pa.Table, Halves]]:
     """Each shard's items, less those that an earlier shard has. With `ids`, only those."""
-    for shard, own in rows_by_shard(dataset, first_places(dataset, modality, ids)):
+    for shard, own in rows_by_shard(dataset, first_row_ids(dataset, modality, ids)):
         if ids is None or len(own):
             yield shard, *read_items(dataset, shard, modality, own)
 
 
-def all_items(dataset: Dataset, modality: Modality, ids: list[str] | None = None) -> tuple[pa.Table, Halves]:
+def all_items(dataset: Snapshot, modality: Modality, ids: list[str] | None = None) -> tuple[pa.Table, Halves]:
     _, tables, vectors = zip(*distinct_items(dataset, modality, ids), strict=True)
     return pa.concat_tables(tables), np.concatenate(vectors)

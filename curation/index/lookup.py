@@ -7,15 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairsift.curation.index.items import HIT_COLUMNS, Halves
-from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.folder import key_digits, shard_name
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.stored_shard import IMAGE_COLUMNS, StoredImage
 
 
 class PairLookup:
     """Each method raises KeyError for a key that is not a pair's."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Snapshot) -> None:
         self._dataset = dataset
         self._digits = key_digits(dataset.manifest.settings["shard_size"])
         self._table = lru_cache(maxsize=128)(self._read)

@@ -11,7 +11,7 @@ from pairsift.curation.index.items import ID_COLUMN, VECTOR_COLUMN
 from pairsift.curation.io.errors import reading
 from pairsift.curation.io.text_lines import line_blocks
 from pairsift.curation.sources.source import IMAGE_SUFFIXES
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import Modality
 
@@ -35,7 +35,7 @@ class Queries(NamedTuple):
         return Queries(self.vectors[rows], self.partners[rows])
 
 
-def own_queries(dataset: Dataset, modality: Modality, searched: Modality, count: int) -> Queries:
+def own_queries(dataset: Snapshot, modality: Modality, searched: Modality, count: int) -> Queries:
     """Distinct images or captions from all over the dataset, in a seeded order."""
     random = np.random.default_rng(0)
     found: dict[str, tuple[Floats, str | None]] = {}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import HUBNESS_METHODS, MODALITIES, IndexReport, Modality, ShardPin
 
@@ -27,7 +27,7 @@ def build_folders(root: Path) -> list[Path]:
     return sorted(path for path in index.iterdir() if _BUILD.fullmatch(path.name)) if index.exists() else []
 
 
-def read_report(dataset: Dataset, name: str) -> IndexReport | None:
+def read_report(dataset: Snapshot, name: str) -> IndexReport | None:
     path = dataset.root / "index" / f"{name}.json"
     try:
         report = IndexReport.model_validate_json(path.read_bytes())
@@ -38,7 +38,7 @@ def read_report(dataset: Dataset, name: str) -> IndexReport | None:
     return report if report.weights_sha256 == dataset.model.weights_sha256 else None
 
 
-def valid_pins(dataset: Dataset, report: IndexReport) -> list[ShardPin]:
+def valid_pins(dataset: Snapshot, report: IndexReport) -> list[ShardPin]:
     """The leading shards that are still as they were indexed. Which items are repeats depends on those before."""
     pins = []
     for pin, current in zip(report.shards, dataset.shards.items(), strict=False):

@@ -12,12 +12,12 @@ from cachetools import LRUCache
 from pairsift.curation.filters.rows import Condition
 from pairsift.curation.index.exact import Floats, Neighbours, scan
 from pairsift.curation.index.hubness import Correction, unfolding
-from pairsift.curation.index.items import ID_COLUMN, Halves, Rows, read_items
+from pairsift.curation.index.items import ID_COLUMN, Halves, MappedRows, read_items
 from pairsift.curation.index.reports import index_name, read_report, valid_pins
 from pairsift.curation.index.storage import Build
 from pairsift.curation.index.tuning import search
 from pairsift.curation.io.tables import conform
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.source_columns import stored_schema
 from pairsift.schemas.index import Hubness, Modality, Tuning
 from pairsift.schemas.tables import EMBEDDINGS, SOURCE_PREFIX
@@ -27,14 +27,14 @@ _CACHED_BYTES = 1_000_000_000
 
 
 class _Part(NamedTuple):
-    rows: Rows
+    rows: MappedRows
     vectors: Halves
     search: Callable[[Floats, int], Neighbours]
 
 
 class Searcher:
     def __init__(
-        self, dataset: Dataset, modality: Modality, hubness: Hubness | None = None, bank: Dataset | None = None
+        self, dataset: Snapshot, modality: Modality, hubness: Hubness | None = None, bank: Snapshot | None = None
     ) -> None:
         self._dataset, self._modality = dataset, modality
         report = read_report(dataset, index_name(modality, hubness))
@@ -102,7 +102,7 @@ class Searcher:
         table, vectors = read_items(self._dataset, shard, self._modality, rows)
         if self._correction:
             vectors = self._correction.folded(vectors, table["image_id"].to_pylist())
-        return _Part(Rows(table), vectors, partial(scan, vectors))
+        return _Part(MappedRows(table), vectors, partial(scan, vectors))
 
     def _whole(self, shard: int) -> _Part:
         with self._caching:

@@ -10,10 +10,18 @@ import pyarrow as pa
 
 from pairsift.curation.index.codec import Codec, CodeIndex
 from pairsift.curation.index.hubness import Correction
-from pairsift.curation.index.items import Halves, Rows, distinct_items
-from pairsift.curation.io.files import checksum, copy_file, drafting, flush, is_remote, remove_tree, write_whole
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.index.items import Halves, MappedRows, distinct_items
+from pairsift.curation.io.files import (
+    atomic_write,
+    atomic_write_text,
+    checksum,
+    copy_file,
+    flush,
+    is_remote,
+    remove_tree,
+)
 from pairsift.curation.store.index_cache import local_index_folder
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import IndexReport, Modality, ShardPin
 
@@ -24,24 +32,24 @@ class Build:
     Files are mapped, so for a dataset in an object store `folder` is a local copy of `home`.
     """
 
-    def __init__(self, dataset: Dataset, name: str, dimensions: int) -> None:
+    def __init__(self, dataset: Snapshot, name: str, dimensions: int) -> None:
         self.home, self.dimensions = dataset.root / "index" / name, dimensions
         self.folder = folder = local_index_folder(dataset.root) / name
         self.vectors_path, self.codes_path = folder / "vectors.f16", folder / "codes.u8"
         self.items_path, self.index_path = folder / "items.arrow", folder / "index.faiss"
 
     @classmethod
-    def of(cls, dataset: Dataset, report: IndexReport) -> "Build":
+    def of(cls, dataset: Snapshot, report: IndexReport) -> "Build":
         build = cls(dataset, report.build, report.dimensions)
         if is_remote(build.home) and not all((build.folder / name).exists() for name in report.files):
             for name in report.files:
-                with drafting(build.folder / name) as draft:
-                    copy_file(build.home / name, draft)
+                with atomic_write(build.folder / name) as temporary:
+                    copy_file(build.home / name, temporary)
         return build
 
-    def write_items(self, dataset: Dataset, modality: Modality, correction: Correction | None) -> list[ShardPin]:
+    def write_items(self, dataset: Snapshot, modality: Modality, correction: Correction | None) -> list[ShardPin]:
         if is_remote(self.home):  # a local folder that the store knows nothing of would be taken for a stale copy
-            write_whole(self.home / "begun", "")
+            atomic_write_text(self.home / "begun", "")
         self.folder.mkdir(parents=True)
         pins, count, writer = [], 0, None
         with self.vectors_path.open("wb") as file:
@@ -69,8 +77,8 @@ class Build:
         return np.asarray(np.memmap(self.vectors_path, np.float16, "r")).reshape(-1, self.dimensions)
 
     @cached_property
-    def rows(self) -> Rows:
-        return Rows(pa.ipc.open_file(pa.memory_map(str(self.items_path))).read_all())
+    def rows(self) -> MappedRows:
+        return MappedRows(pa.ipc.open_file(pa.memory_map(str(self.items_path))).read_all())
 
     def open(self, report: IndexReport) -> CodeIndex | None:
         """Open every file now, so that a later build cannot take one away."""
@@ -90,7 +98,7 @@ class Build:
             flush(path)
             report.files[path.name] = checksum(path)
         self.share(*report.files)
-        write_whole(self.home.parent / f"{name}.json", report.model_dump_json(indent=2))
+        atomic_write_text(self.home.parent / f"{name}.json", report.model_dump_json(indent=2))
         for parent in {self.home.parent, self.folder.parent}:
             _remove_builds(parent, name, report.build)
 
@@ -99,7 +107,7 @@ class Build:
             remove_tree(folder)
 
 
-def drop_builds(dataset: Dataset, name: str, keep: str | None) -> None:
+def drop_builds(dataset: Snapshot, name: str, keep: str | None) -> None:
     for parent in {dataset.root / "index", local_index_folder(dataset.root)}:
         _remove_builds(parent, name, keep)
 

@@ -27,7 +27,7 @@ def search(codes: CodeIndex | None, vectors: Halves, tuning: Tuning, queries: Fl
     return rescore(vectors, queries, candidates, k)
 
 
-class Exam:
+class RecallTuner:
     """Queries with their true neighbours: one half to tune on, and one half held out."""
 
     def __init__(self, build: Build, queries: Queries, id_column: str) -> None:
@@ -35,8 +35,8 @@ class Exam:
         nearest = scan(build.vectors, queries.vectors, RECALL_AT + 1)[1]
         for row, partner in zip(nearest, queries.partners, strict=True):
             own = [
-                place
-                for place, item in enumerate(build.rows.take(row) if partner else ())
+                position
+                for position, item in enumerate(build.rows.take(row) if partner else ())
                 if item[id_column] == partner
             ]
             if own:

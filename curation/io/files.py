@@ -22,7 +22,7 @@ PathLike = str | os.PathLike[str]
 # A range of bytes. A stop of None is the end of the file.
 Span = tuple[int, int | None]
 
-_DRAFT = re.compile(r"\..*[0-9a-f]{32}\.draft")
+_TEMPORARY_FILE = re.compile(r"\..*[0-9a-f]{32}\.draft")
 _SPANS_AT_A_TIME = 256
 _CONDITIONAL_WRITE_TRIES = 6
 
@@ -49,19 +49,19 @@ def is_remote(path: object) -> bool:
     return hasattr(path, "fs")
 
 
-def store_of(path: Path) -> tuple[Any, str]:
+def filesystem_of(path: Path) -> tuple[Any, str]:
     """A remote path's fsspec file system, and its name there."""
     remote: Any = path
     return remote.fs, remote.path
 
 
-def open_sparingly(path: Path) -> IO[bytes]:
+def open_file(path: Path) -> IO[bytes]:
     """For a reader that may want only parts of the file."""
     if not is_remote(path):
         return path.open("rb")
     from pairsift.curation.io.read_ahead import open_remote
 
-    return open_remote(*store_of(path))
+    return open_remote(*filesystem_of(path))
 
 
 @contextmanager
@@ -75,14 +75,14 @@ def local_copy(path: Path) -> Iterator[Path]:
         yield scratch / path.name
 
 
-def readable(path: Path) -> Path | IO[bytes]:
+def arrow_input(path: Path) -> Path | IO[bytes]:
     """What to hand to pyarrow, which reads local files faster by name."""
-    return open_sparingly(path) if is_remote(path) else path
+    return open_file(path) if is_remote(path) else path
 
 
 def read_range(path: Path, offset: int, length: int) -> bytes:
     if is_remote(path):
-        store, name = store_of(path)
+        store, name = filesystem_of(path)
         return bytes(store.cat_file(name, start=offset, end=offset + length)) if length else b""
     with path.open("rb") as file:
         file.seek(offset)
@@ -97,7 +97,7 @@ def read_spans(path: Path, spans: Sequence[Span]) -> Iterator[bytes]:
                 file.seek(start)
                 yield file.read(-1 if stop is None else stop - start)
         return
-    store, name = store_of(path)
+    store, name = filesystem_of(path)
     for first in range(0, len(spans), _SPANS_AT_A_TIME):
         runs: list[list[Span]] = []
         for span in spans[first : first + _SPANS_AT_A_TIME]:
@@ -115,7 +115,7 @@ def file_sizes(folder: Path) -> dict[str, int]:
     """The files directly in a folder, by name. A store gives a thousand in one request."""
     with suppress(FileNotFoundError, NotADirectoryError):
         if is_remote(folder):
-            store, name = store_of(folder)
+            store, name = filesystem_of(folder)
             entries = store.ls(name, detail=True)
             return {entry["name"].rpartition("/")[2]: entry["size"] for entry in entries if entry["type"] == "file"}
         return dict(_local_sizes(folder))
@@ -124,7 +124,7 @@ def file_sizes(folder: Path) -> dict[str, int]:
 
 def _local_sizes(folder: Path) -> Iterator[tuple[str, int]]:
     for entry in os.scandir(folder):
-        with suppress(FileNotFoundError):  # a running job's drafts come and go
+        with suppress(FileNotFoundError):  # a running job's temporary files come and go
             if entry.is_file():
                 yield entry.name, entry.stat().st_size
 
@@ -140,7 +140,7 @@ def make_folder(folder: Path) -> None:
 
 def remove_tree(folder: Path) -> None:
     if is_remote(folder):
-        store, name = store_of(folder)
+        store, name = filesystem_of(folder)
         with suppress(FileNotFoundError):
             store.rm(list(store.find(name)) or name)
     else:
@@ -155,7 +155,7 @@ def flush(path: Path) -> None:
 def copy_file(source: Path, target: Path) -> None:
     """To or from this machine."""
     if is_remote(target):
-        store, name = store_of(target)
+        store, name = filesystem_of(target)
         store.put_file(str(source), name)
     else:
         with source.open("rb") as reader, target.open("wb") as writer:
@@ -165,8 +165,8 @@ def copy_file(source: Path, target: Path) -> None:
 def move_file(source: Path, target: Path) -> None:
     """Readers of `target` see the old file or the new one. In a store the source stays behind."""
     if is_remote(source):
-        store, name = store_of(source)
-        store.cp_file(name, store_of(target)[1])
+        store, name = filesystem_of(source)
+        store.cp_file(name, filesystem_of(target)[1])
     else:
         target.parent.mkdir(exist_ok=True)
         try:
@@ -174,13 +174,13 @@ def move_file(source: Path, target: Path) -> None:
         except OSError as error:
             if error.errno != errno.EXDEV:  # the target's folder may be a link to another disk
                 raise
-            with drafting(target) as draft:
-                shutil.copyfile(source, draft)
+            with atomic_write(target) as temporary:
+                shutil.copyfile(source, temporary)
             source.unlink()
 
 
 @contextmanager
-def drafting(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """A local file to write, which then appears at `path` whole or not at all."""
     if is_remote(path):
         with scratch_folder() as scratch:
@@ -188,47 +188,49 @@ def drafting(path: Path) -> Iterator[Path]:
             copy_file(scratch / path.name, path)
         return
     make_folder(path.parent)
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.draft")
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.draft")
     try:
-        yield draft
-        flush(draft)
-        draft.replace(path)
+        yield temporary
+        flush(temporary)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
-def drafts_in(folder: Path) -> list[Path]:
+def temporary_files_in(folder: Path) -> list[Path]:
     """Unless another run is writing there, these were left by one that was killed."""
-    return [] if is_remote(folder) else [path for path in folder.glob(".*.draft") if _DRAFT.fullmatch(path.name)]
+    return (
+        [] if is_remote(folder) else [path for path in folder.glob(".*.draft") if _TEMPORARY_FILE.fullmatch(path.name)]
+    )
 
 
-def write_whole(path: Path, content: str) -> None:
-    with drafting(path) as draft:
-        draft.write_bytes(content.encode())
+def atomic_write_text(path: Path, content: str) -> None:
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(content.encode())
 
 
 def create_once(path: Path, content: str) -> bool:
     """Write a whole file unless it exists. Of several writers, exactly one succeeds."""
     if is_remote(path):
         return _create_in_store(path, content)
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-    write_whole(draft, content)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.draft")
+    atomic_write_text(temporary, content)
     try:
-        os.link(draft, path)
+        os.link(temporary, path)
     except FileExistsError:
         return False
     except OSError:  # exFAT and many network shares have no hard links
         with FileLock(path.parent / ".lock"):
             if path.exists():
                 return False
-            draft.replace(path)
+            temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     return True
 
 
 def _create_in_store(path: Path, content: str, tries: int = _CONDITIONAL_WRITE_TRIES) -> bool:
-    store, name = store_of(path)
+    store, name = filesystem_of(path)
     try:
         store.pipe_file(name, content.encode(), mode="create")
     except FileExistsError:
@@ -248,7 +250,7 @@ def _create_in_store(path: Path, content: str, tries: int = _CONDITIONAL_WRITE_T
 def expand(given: str) -> list[Path]:
     if "://" in given:
         path = location(given)
-        store, pattern = store_of(path)
+        store, pattern = filesystem_of(path)
         matches = [path] if path.exists() else [location(store.unstrip_protocol(name)) for name in store.glob(pattern)]
     else:
         path = Path(given).expanduser()

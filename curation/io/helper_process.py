@@ -23,7 +23,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from pairsift.schemas.errors import PairsiftError, first_line, is_storage_error
 
 State = TypeVar("State")
-Result = TypeVar("Result")
+Output = TypeVar("Output")
 Arguments = ParamSpec("Arguments")
 
 _MAPPED_BYTES = 1 << 20
@@ -36,7 +36,7 @@ _ENVIRONMENT = {
 }
 
 
-class Lost(Exception):
+class ProcessDied(Exception):
     """The process has died."""
 
 
@@ -62,22 +62,22 @@ class HelperProcess(Generic[State]):
 
     def call(
         self,
-        function: Callable[Concatenate[State, Arguments], Result],
+        function: Callable[Concatenate[State, Arguments], Output],
         *arguments: Arguments.args,
         **keywords: Arguments.kwargs,
-    ) -> Result:
+    ) -> Output:
         """Returns or raises what the function does there. Calls from several threads take turns."""
         message = _packed((function, arguments, keywords))
         with self._calling:
             if self._socket.fileno() < 0:
-                raise Lost
+                raise ProcessDied
             if not self._is_ready:
                 self._wait_until_ready()
             try:
                 _send(self._socket, message)
-                reply: tuple[Result, Exception | None] = _receive(self._socket)
+                reply: tuple[Output, Exception | None] = _receive(self._socket)
             except (EOFError, ConnectionError):
-                raise Lost from None
+                raise ProcessDied from None
         if reply[1]:
             raise reply[1]
         return reply[0]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pairsift.curation.io.files import readable
+from pairsift.curation.io.files import arrow_input
 from pairsift.curation.io.tables import distinct_names
 
 BATCH_ROWS = 20_000
@@ -36,7 +36,7 @@ def write_parquet(table: pa.Table, path: Path, **options: Any) -> None:
 
 def read_parquet(path: Path, columns: list[str] | None = None, rows: int = BATCH_ROWS) -> Iterator[pa.Table]:
     # Buffered reads keep memory flat when a file is one huge row group, as LAION's are.
-    with pq.ParquetFile(readable(path), buffer_size=1 << 20, pre_buffer=False) as file:
+    with pq.ParquetFile(arrow_input(path), buffer_size=1 << 20, pre_buffer=False) as file:
         for batch in file.iter_batches(rows, columns=columns, use_threads=False):
             arrays = [
                 column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
@@ -47,4 +47,4 @@ def read_parquet(path: Path, columns: list[str] | None = None, rows: int = BATCH
 
 def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
     """A whole file, or only `columns` of it."""
-    return pq.ParquetFile(readable(path)).read(columns)
+    return pq.ParquetFile(arrow_input(path)).read(columns)

@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from pairsift.curation.io.helper_process import HelperProcess, Lost
+from pairsift.curation.io.helper_process import HelperProcess, ProcessDied
 from pairsift.schemas.errors import PairsiftError
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+Input = TypeVar("Input")
+Output = TypeVar("Output")
 
 # A cluster's workers and a notebook's kernel outlive their jobs, so a process with no work ends by itself.
 IDLE_SECONDS = 60
@@ -41,9 +41,9 @@ class ProcessPool:
             self._idle += [self._new_process() for _ in range(count - len(self._all))]
             self._all.update(self._idle)
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result | Crashed]:
+    def map(self, function: Callable[[Input], Output], items: Sequence[Input]) -> list[Output | Crashed]:
         """Apply `function` to the items in one process, and wait for the results."""
-        with suppress(Lost, MemoryError), self._slots:
+        with suppress(ProcessDied, MemoryError), self._slots:
             return list(self._call(function, items))
         if len(items) > 1:
             return [result for item in items for result in self.map(function, [item])]
@@ -58,21 +58,21 @@ class ProcessPool:
         for process in idle:  # the others' callers clean up after them
             process.close()
 
-    def _last_try(self, function: Callable[[Item], Result], item: Item) -> Result | Crashed:
+    def _last_try(self, function: Callable[[Input], Output], item: Input) -> Output | Crashed:
         """In a new process and with the others at rest, so that a stray kill or their memory condemns no item."""
         with self._taking_all, ExitStack() as slots:
             for _ in range(self.size):
                 slots.enter_context(self._slots)
             try:
                 return self._call(function, [item], fresh=True)[0]
-            except Lost:
+            except ProcessDied:
                 return Crashed()
             except MemoryError:
                 raise PairsiftError(
                     "There is not enough memory to decode an image. Free some and run the same command again."
                 ) from None
 
-    def _call(self, function: Callable[[Item], Result], items: Sequence[Item], fresh: bool = False) -> list[Result]:
+    def _call(self, function: Callable[[Input], Output], items: Sequence[Input], fresh: bool = False) -> list[Output]:
         process = self._take(fresh)
         try:
             results = process.call(_apply, function, items)
@@ -114,5 +114,5 @@ def _prepare(setup: Callable[[], object]) -> None:
     setup()
 
 
-def _apply(_: None, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def _apply(_: None, function: Callable[[Input], Output], items: Sequence[Input]) -> list[Output]:
     return [function(item) for item in items]

@@ -70,14 +70,14 @@ def current_cache() -> ReadCache | None:
     return next(iter(_open_caches), None)
 
 
-def forget_fetched() -> None:
+def drop_read_cache() -> None:
     """For a job whose remaining reads are each made once."""
     if cache := current_cache():
         cache.close()
 
 
 @contextmanager
-def fetching_once() -> Iterator[None]:
+def caching_remote_reads() -> Iterator[None]:
     """The bytes wait in a temporary file with no name, which may take a third of its disk's free space."""
     with TemporaryFile() as file:
         _open_caches.append(cache := ReadCache(file, shutil.disk_usage(gettempdir()).free // 3))

@@ -10,7 +10,7 @@ from typing import Any
 
 import duckdb
 
-from pairsift.curation.io.files import is_remote, store_of
+from pairsift.curation.io.files import filesystem_of, is_remote
 from pairsift.curation.io.scratch import scratch_path
 
 MEMORY_LIMIT = "350MB"
@@ -55,7 +55,7 @@ def literal_paths(connection: duckdb.DuckDBPyConnection, paths: Iterable[Path]) 
     if paths and is_remote(paths[0]) and not connection.filesystem_is_registered(str(paths[0]).partition(":")[0]):
         from pairsift.curation.io.read_ahead import open_remote
 
-        store = store_of(paths[0])[0]
+        store = filesystem_of(paths[0])[0]
         sparing = type(store)(skip_instance_cache=True, **store.storage_options)
         sparing.open = partial(open_remote, store)
         connection.register_filesystem(sparing)

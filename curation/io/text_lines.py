@@ -11,7 +11,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairsift.curation.io.files import open_sparingly
+from pairsift.curation.io.files import open_file
 from pairsift.schemas.errors import PairsiftError
 
 BLOCK_BYTES = 4_000_000
@@ -24,7 +24,7 @@ def format_suffix(path: Path) -> str:
 
 @contextmanager
 def open_binary(path: Path) -> Iterator[gzip.GzipFile | IO[bytes]]:
-    with open_sparingly(path) as file:
+    with open_file(path) as file:
         yield gzip.GzipFile(fileobj=file) if path.suffix.lower() == ".gz" else file
 
 

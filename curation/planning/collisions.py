@@ -64,7 +64,7 @@ def id_suffixes(
     connection.execute(
         f"""
         CREATE TEMP TABLE ids AS FROM (
-            SELECT shard << {_ROW_BITS} | position AS place, input::INTEGER AS input, md5_number({column}) AS key,
+            SELECT shard << {_ROW_BITS} | position AS row_id, input::INTEGER AS input, md5_number({column}) AS key,
                 md5_number_lower({rule.thing}) AS thing, hash({rule.other}) AS other
             FROM (
                 SELECT file_index::BIGINT AS shard, file_row_number AS position, uid, image_id, caption_id,
@@ -77,13 +77,13 @@ def id_suffixes(
         [literal_paths(connection, map(folder.plan_path, range(manifest.shards)))],
     )
     connection.execute(f"""
-        CREATE TEMP TABLE shared AS SELECT min(place) AS place FROM ids GROUP BY key HAVING min(thing) != max(thing);
-        CREATE TEMP TABLE first AS FROM ids SEMI JOIN shared USING (place);
-        CREATE TEMP TABLE later AS SELECT ids.place, ids.thing FROM ids JOIN first USING (key)
-            WHERE ids.place >= {first_new << _ROW_BITS} AND ids.thing != first.thing AND ({rule.collides})
+        CREATE TEMP TABLE shared AS SELECT min(row_id) AS row_id FROM ids GROUP BY key HAVING min(thing) != max(thing);
+        CREATE TEMP TABLE first AS FROM ids SEMI JOIN shared USING (row_id);
+        CREATE TEMP TABLE later AS SELECT ids.row_id, ids.thing FROM ids JOIN first USING (key)
+            WHERE ids.row_id >= {first_new << _ROW_BITS} AND ids.thing != first.thing AND ({rule.collides})
     """)
-    rows = streamed_rows(connection.execute("FROM later ORDER BY place"))
+    rows = streamed_rows(connection.execute("FROM later ORDER BY row_id"))
     for shard, group in groupby(rows, key=lambda row: row[0] >> _ROW_BITS):
         start = shard << _ROW_BITS
-        yield shard, {place - start: f"~{thing:016x}"[: 1 + SUFFIX_DIGITS] for place, thing in group}
+        yield shard, {row_id - start: f"~{thing:016x}"[: 1 + SUFFIX_DIGITS] for row_id, thing in group}
     connection.execute("DROP TABLE ids; DROP TABLE shared; DROP TABLE first; DROP TABLE later")

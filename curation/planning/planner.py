@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import make_folder, readable, remove_tree
+from pairsift.curation.io.files import arrow_input, make_folder, remove_tree
 from pairsift.curation.io.sql import connect, literal_paths, streamed_rows
 from pairsift.curation.io.tables import conform, widen
 from pairsift.curation.planning.collisions import columns_that_may_collide, id_suffixes
@@ -120,7 +120,7 @@ def _new_photos(folder: OutputFolder, record: InputRecord, source: Source) -> It
     names = ["url", "mark", "caption"]
     now = pa.concat_tables(source.tables())
     before = pa.concat_tables(
-        pq.read_table(readable(folder.plan_path(shard)), columns=names) for shard in record.shards()
+        pq.read_table(arrow_input(folder.plan_path(shard)), columns=names) for shard in record.shards()
     )
     both = now.select(names).join(before, "url", join_type="inner", right_suffix="_before")
     for name in names[1:]:
@@ -186,15 +186,15 @@ def _find_repeats(
         f"""
         CREATE TEMP TABLE keys AS
         SELECT md5_number({REPEAT_TEXT[manifest.settings["repeats"]]}) AS key,
-            file_index::BIGINT * {size} + file_row_number AS place
+            file_index::BIGINT * {size} + file_row_number AS row_id
         FROM read_parquet($1, hive_partitioning = false) WHERE reason IS NULL AND url IS NOT NULL
         """,
         [literal_paths(connection, paths)],
     )
     repeats = connection.execute(f"""
-        SELECT place // {size} AS shard, place % {size} AS position
-        FROM keys JOIN (SELECT key, min(place) AS first FROM keys GROUP BY key HAVING count(*) > 1) USING (key)
-        WHERE place > first AND shard >= {first_new} ORDER BY place
+        SELECT row_id // {size} AS shard, row_id % {size} AS position
+        FROM keys JOIN (SELECT key, min(row_id) AS first FROM keys GROUP BY key HAVING count(*) > 1) USING (key)
+        WHERE row_id > first AND shard >= {first_new} ORDER BY row_id
     """)
     for shard, group in groupby(streamed_rows(repeats), key=lambda row: row[0]):
         write_plan(folder, pa.table({"position": [row[1] for row in group]}), folder.repeats_path(shard))

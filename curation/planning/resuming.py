@@ -6,7 +6,7 @@ from pairsift.schemas.manifest import Manifest, Step
 from pairsift.schemas.options import flag
 
 
-def begin(folder: OutputFolder, wanted: Manifest) -> Manifest:
+def resume_or_start(folder: OutputFolder, wanted: Manifest) -> Manifest:
     """The manifest to go on with. A change to a setting that decides what rows mean is refused."""
     stored = folder.read_manifest()
     if stored is None or not stored.inputs:

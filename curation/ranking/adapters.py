@@ -13,16 +13,16 @@ from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
 from pairsift.curation.encoders.encoder import Vectors, encoder_of
-from pairsift.curation.ranking.reranker import ADAPTER_RECORD, Item, Remembered
+from pairsift.curation.ranking.reranker import ADAPTER_RECORD, FeatureCache, Item
 from pairsift.curation.shards.embedding import Embedder
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.evaluation import AdapterRecord, Pooling
 from pairsift.schemas.gallery_options import QueryModelOptions
 
 ADAPTER_WEIGHTS = "adapter.safetensors"
 _HEAD_WIDTH, _TOKEN_WIDTH, _MOST_WORDS = 128, 128, 32
-_PAIRS_AT_A_TIME, _ITEMS_AT_A_TIME, _REMEMBERED = 512, 1024, 20_000
+_PAIRS_AT_A_TIME, _ITEMS_AT_A_TIME, _CACHED_ITEMS = 512, 1024, 20_000
 
 
 # Each takes the cosines [..., word, patch], which words are real, and the unit patches.
@@ -83,7 +83,7 @@ def stacked(features: Sequence[Tensor]) -> Tensor:
 
 
 def feature_makers(
-    dataset: Dataset, options: QueryModelOptions, pooling: Pooling | None
+    dataset: Snapshot, options: QueryModelOptions, pooling: Pooling | None
 ) -> tuple[Callable[[Sequence[Item]], list[Tensor]], ...]:
     """For images, and for captions."""
 
@@ -115,7 +115,7 @@ def feature_makers(
 
 
 class AdapterReranker:
-    def __init__(self, folder: Path, dataset: Dataset, options: QueryModelOptions) -> None:
+    def __init__(self, folder: Path, dataset: Snapshot, options: QueryModelOptions) -> None:
         try:
             self.record = AdapterRecord.model_validate_json((folder / ADAPTER_RECORD).read_bytes())
             self._adapter = Adapter(self.record.dimensions, self.record.pooling).eval()
@@ -124,7 +124,9 @@ class AdapterReranker:
             raise PairsiftError(f"The adapter {folder} is damaged ({first_line(error)}). Fit it again.") from None
         if self.record.weights_sha256 != dataset.model.weights_sha256:
             raise PairsiftError(f"{folder} was fitted to another model than {dataset.model.name}. Fit one to this.")
-        self._sides = [Remembered(make, _REMEMBERED) for make in feature_makers(dataset, options, self.record.pooling)]
+        self._sides = [
+            FeatureCache(make, _CACHED_ITEMS) for make in feature_makers(dataset, options, self.record.pooling)
+        ]
 
     @torch.no_grad()
     def scores(self, pairs: Sequence[tuple[Item, Item]]) -> Vectors:

@@ -12,20 +12,20 @@ from pairsift.curation.encoders.checkpoints import find_checkpoint
 from pairsift.curation.encoders.devices import choose_device
 from pairsift.curation.encoders.encoder import Vectors, load_encoder
 from pairsift.curation.images.decoders import loaded
-from pairsift.curation.ranking.reranker import Item, Remembered
+from pairsift.curation.ranking.reranker import FeatureCache, Item
 from pairsift.curation.shards.embedding import Embedder
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.options import ModelOptions
 
-_REMEMBERED = 100_000
+_CACHED_ITEMS = 100_000
 _CAPTIONS_AT_A_TIME, _CAPTION_TOKENS = 32, 64
 
 
 class DualEncoder:
     def __init__(self, name: str, options: ModelOptions) -> None:
         embedder = Embedder(load_encoder(find_checkpoint(name), options.device, options.precision))
-        self._images = Remembered(lambda items: list(embedder.images([i.content for i in items])), _REMEMBERED)
-        self._texts = Remembered(lambda items: list(embedder.captions([i.content for i in items])), _REMEMBERED)
+        self._images = FeatureCache(lambda items: list(embedder.images([i.content for i in items])), _CACHED_ITEMS)
+        self._texts = FeatureCache(lambda items: list(embedder.captions([i.content for i in items])), _CACHED_ITEMS)
 
     def scores(self, pairs: Sequence[tuple[Item, Item]]) -> Vectors:
         images, captions = zip(*pairs, strict=True)

@@ -15,7 +15,7 @@ from pairsift.curation.index.searching import Hit, Searcher
 from pairsift.curation.io.files import location
 from pairsift.curation.ranking.loading import load_reranker
 from pairsift.curation.ranking.reranker import Item, Reranker
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import RankingOptions
 from pairsift.schemas.index import Modality
@@ -27,9 +27,9 @@ def item_of(row: dict[str, Any], modality: Modality, vector: NDArray[Any], pairs
     )
 
 
-def bank_for(dataset: Dataset, banks: Sequence[str]) -> Dataset | None:
+def bank_for(dataset: Snapshot, banks: Sequence[str]) -> Snapshot | None:
     """The first of the banks that the dataset's model embedded."""
-    opened = [Dataset(location(name)) for name in banks]
+    opened = [Snapshot(location(name)) for name in banks]
     return (
         next((bank for bank in opened if bank.model.same_as(dataset.model)), opened[0]).require_model_of(dataset)
         if opened
@@ -38,7 +38,7 @@ def bank_for(dataset: Dataset, banks: Sequence[str]) -> Dataset | None:
 
 
 class Ranker:
-    def __init__(self, dataset: Dataset, options: RankingOptions) -> None:
+    def __init__(self, dataset: Snapshot, options: RankingOptions) -> None:
         self.dataset, self.options, self.pairs = dataset, options, PairLookup(dataset)
         self.bank = bank_for(dataset, options.bank)
         self._searchers: dict[tuple[Modality, str | None], Searcher] = {}

@@ -25,7 +25,7 @@ class Reranker(Protocol):
         """For each (image, caption), a score. Higher is better."""
 
 
-class Remembered:
+class FeatureCache:
     """Features of items, each computed once for as long as they fit in the memory allowed."""
 
     def __init__(self, compute: Callable[[list[Item]], Sequence[Any]], most: int) -> None:

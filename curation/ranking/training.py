@@ -13,11 +13,11 @@ from torch.nn.functional import cross_entropy
 
 from pairsift.curation.index.items import VECTOR_COLUMN, rows_by_shard
 from pairsift.curation.index.lookup import PairLookup
-from pairsift.curation.io.files import drafting, write_whole
+from pairsift.curation.io.files import atomic_write, atomic_write_text
 from pairsift.curation.ranking.adapters import ADAPTER_WEIGHTS, Adapter, feature_makers, stacked
 from pairsift.curation.ranking.ranker import item_of
 from pairsift.curation.ranking.reranker import ADAPTER_RECORD
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.evaluation import AdapterRecord, AdaptOptions
@@ -43,28 +43,28 @@ LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
 class _Examples:
     """A seeded sample of images, in a random order, each with the features of its captions."""
 
-    def __init__(self, dataset: Dataset, options: AdaptOptions) -> None:
+    def __init__(self, dataset: Snapshot, options: AdaptOptions) -> None:
         with open_views(dataset) as connection:
             # By their bytes, so that two copies of an image cannot fall on both sides of the split.
             chosen = connection.execute(f"""
-                SELECT min(place, {_CAPTIONS_PER_IMAGE}) FROM placed_pairs WHERE similarity IS NOT NULL
+                SELECT min(row_id, {_CAPTIONS_PER_IMAGE}) FROM numbered_pairs WHERE similarity IS NOT NULL
                 GROUP BY coalesce(sha256, image_id) ORDER BY md5('{options.seed} ' || min(image_id))
                 LIMIT {MOST_IMAGES_FOR_TOKENS if options.pooling else MOST_IMAGES}
             """).fetchall()
         if len(chosen) < FEWEST_IMAGES:
             raise PairsiftError(f"{dataset.root} has {len(chosen)} captioned images. Fitting takes {FEWEST_IMAGES}.")
-        places, pairs, items = np.sort([place for (own,) in chosen for place in own]), PairLookup(dataset), []
-        for shard, rows in rows_by_shard(dataset, places):
+        row_ids, pairs, items = np.sort([row_id for (own,) in chosen for row_id in own]), PairLookup(dataset), []
+        for shard, rows in rows_by_shard(dataset, row_ids):
             table = dataset.read(shard, ["key", "image_id", "caption_id", "caption", *VECTOR_COLUMN.values()]).take(
                 rows
             )
             vectors = (dataset.vectors(table[VECTOR_COLUMN[side]]) for side in MODALITIES)
             for row, image, text in zip(table.select(range(4)).to_pylist(), *vectors, strict=True):
                 items.append((item_of(row, "images", image, pairs), item_of(row, "captions", text, pairs)))
-        at = dict(zip(places.tolist(), items, strict=True))
+        at = dict(zip(row_ids.tolist(), items, strict=True))
         for_images, for_captions = feature_makers(dataset, options, options.pooling)
         self.images = for_images([at[own[0]][0] for (own,) in chosen])
-        captions = [at[place][1] for (own,) in chosen for place in own]
+        captions = [at[row_id][1] for (own,) in chosen for row_id in own]
         self.captions, self.texts = (
             for_captions(captions),
             np.unique([hash(c.content) for c in captions], return_inverse=True)[1],
@@ -93,7 +93,7 @@ class _Examples:
         return 50 * (np.bincount(owners, to_images) / self.counts[images] + to_captions)
 
 
-def fit(dataset: Dataset, output: Path, options: AdaptOptions) -> AdapterRecord:
+def fit(dataset: Snapshot, output: Path, options: AdaptOptions) -> AdapterRecord:
     examples = _Examples(dataset, options)
     held = min(_MOST_HELD_OUT, len(examples.images) // 5)
     # One part decides when to stop, and another, which nothing was chosen on, gives the verdict.
@@ -123,9 +123,9 @@ def fit(dataset: Dataset, output: Path, options: AdaptOptions) -> AdapterRecord:
             f"went from {record.before:.1f} to {record.after:.1f} (± {record.gain_error:.1f}). "
             "Try another --loss, or more pairs."
         )
-    with drafting(output / ADAPTER_WEIGHTS) as draft:
-        draft.write_bytes(save(adapter.state_dict()))
-    write_whole(output / ADAPTER_RECORD, record.model_dump_json(indent=2))
+    with atomic_write(output / ADAPTER_WEIGHTS) as temporary:
+        temporary.write_bytes(save(adapter.state_dict()))
+    atomic_write_text(output / ADAPTER_RECORD, record.model_dump_json(indent=2))
     return record
 
 

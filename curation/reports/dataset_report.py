@@ -13,17 +13,17 @@ from PIL import Image
 from pairsift.curation.index.lookup import PairLookup
 from pairsift.curation.reports import plots
 from pairsift.curation.reports.recipe import MOST_INPUTS, recipe
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.reasons import FETCH_FAILURES, Reason
 
-MARK = "Written by pairsift report"
+GENERATED_BY = "Written by pairsift report"
 _STEP, _BANDS, _THUMBNAILS = 0.005, 5, 8
 _HOST = r"lower(regexp_extract(url, '^(?i)https?://(?:[^/?#]*@)?(\[[^\]]*\]|[^/?#:]*)', 1))"
 
 
-def render(dataset: Dataset, thumbnails: bool) -> tuple[str, str]:
+def render(dataset: Snapshot, thumbnails: bool) -> tuple[str, str]:
     """The page in HTML, and the card in Markdown."""
     with open_views(dataset) as connection:
         facts = _scores(connection, dataset.manifest.threshold) | _copies(connection)
@@ -37,7 +37,7 @@ def render(dataset: Dataset, thumbnails: bool) -> tuple[str, str]:
     for reason in filter(dataset.counts.__getitem__, Reason):
         funnel.append((reason, dataset.counts[reason], left := left - dataset.counts[reason]))
     facts |= {"dataset": dataset, "rows": dataset.counts.total(), "funnel": funnel, "seconds": seconds.most_common()}
-    facts |= {"recipe": recipe(dataset), "inputs": dataset.manifest.inputs[:MOST_INPUTS], "mark": MARK}
+    facts |= {"recipe": recipe(dataset), "inputs": dataset.manifest.inputs[:MOST_INPUTS], "generated_by": GENERATED_BY}
     page, card = (
         Environment(
             loader=FileSystemLoader(Path(__file__).parent),
@@ -90,7 +90,7 @@ def _failing_hosts(connection: duckdb.DuckDBPyConnection) -> list[tuple[Any, ...
     ).fetchall()
 
 
-def _bands(connection: duckdb.DuckDBPyConnection, dataset: Dataset) -> list[dict[str, Any]]:
+def _bands(connection: duckdb.DuckDBPyConnection, dataset: Snapshot) -> list[dict[str, Any]]:
     bands = connection.execute(f"""
         SELECT min(similarity), max(similarity), arg_min((key, caption, similarity), md5(uid), {_THUMBNAILS})
         FROM (SELECT key, uid, caption, similarity, ntile({_BANDS}) OVER (ORDER BY similarity, uid) AS band FROM pairs)

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.manifest import Manifest
 from pairsift.schemas.options import CurateOptions, flag
 
 MOST_INPUTS = 20
 
 
-def recipe(dataset: Dataset) -> list[str]:
+def recipe(dataset: Snapshot) -> list[str]:
     commands = list(_commands(dataset.manifest, "DATASET", taken={"DATASET"}))
     if (dataset.root / "takedowns.parquet").exists():
         commands.append(_command("remove", ["DATASET", "takedowns.parquet"], {"only_listed": True, "yes": True}))

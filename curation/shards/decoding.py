@@ -12,24 +12,24 @@ from typing import NamedTuple
 from pairsift.curation.encoders.preprocessing import Preprocessor, Tokens
 from pairsift.curation.filters.images import FileSize, size_filters
 from pairsift.curation.images.copies import Copier, Copy
-from pairsift.curation.images.decoding import Picture, Pixels, is_flat
+from pairsift.curation.images.decoding import ImageFile, Pixels, is_flat
 from pairsift.curation.images.faces import Box, parse_boxes
-from pairsift.curation.shards.items import Item, Row
-from pairsift.curation.store.layout import Result
-from pairsift.schemas.options import CollectOptions, DownloadOptions
+from pairsift.curation.shards.records import InputImage, InputRow
+from pairsift.curation.store.layout import RowResult
+from pairsift.schemas.options import DownloadOptions, IngestOptions
 from pairsift.schemas.reasons import Reason, Rejected
 
 # `curate` copies a larger image from a reduced decoding, which is quicker than shrinking all of its pixels.
 _COPIED_FROM_ALL_PIXELS = 1_000_000
 
 
-class Request(NamedTuple):
-    item: Item
+class DecodeRequest(NamedTuple):
+    source: InputImage
     # Given if the image is to be scored.
     preprocessor: Preprocessor | None
     wants_copy: bool
     # Given on a second visit, which then need not hash the bytes three ways.
-    facts: Result | None = None
+    facts: RowResult | None = None
 
 
 @dataclass(slots=True)
@@ -37,8 +37,8 @@ class Decoded:
     # The SHA-256 of the bytes that were read, which for a copy is not the one in `facts`.
     digest: str = ""
     # What the bytes say of the original, and what the pixels add.
-    facts: Result = field(default_factory=dict)
-    seen: Result = field(default_factory=dict)
+    facts: RowResult = field(default_factory=dict)
+    seen: RowResult = field(default_factory=dict)
     # By position, the rows that cannot go on.
     problems: dict[int, Rejected] = field(default_factory=dict)
     pixels: Pixels | None = None
@@ -47,37 +47,37 @@ class Decoded:
     decode_seconds: float = 0
     copy_seconds: float = 0
 
-    def rows_left(self, item: Item) -> list[Row]:
-        return [row for row in item.rows if row.position not in self.problems]
+    def rows_left(self, source: InputImage) -> list[InputRow]:
+        return [row for row in source.rows if row.position not in self.problems]
 
-    def reject_rest(self, item: Item, problem: Rejected) -> None:
-        self.problems |= {row.position: problem for row in self.rows_left(item)}
+    def reject_rest(self, source: InputImage, problem: Rejected) -> None:
+        self.problems |= {row.position: problem for row in self.rows_left(source)}
 
 
-def decode(options: CollectOptions, request: Request) -> Decoded:
+def decode(options: IngestOptions, request: DecodeRequest) -> Decoded:
     decoded, started = Decoded(), time.process_time()
     try:
         data = identify(request, options.max_bytes, decoded)
-        boxes = _check_rows(request.item, decoded)
-        if decoded.rows_left(request.item):
-            picture = Picture(data, options.max_pixels, is_copy=decoded.facts["scored_on"] == "copy")
+        boxes = _check_rows(request.source, decoded)
+        if decoded.rows_left(request.source):
+            picture = ImageFile(data, options.max_pixels, is_copy=decoded.facts["scored_on"] == "copy")
             boxes = boxes if _check_sizes(picture, decoded.facts, options) else ()
             if isinstance(options, DownloadOptions):
                 _for_download(picture, boxes, options, decoded)
             else:
                 _for_curate(picture, boxes, options, request, decoded)
     except Rejected as problem:
-        decoded.reject_rest(request.item, problem)
+        decoded.reject_rest(request.source, problem)
     decoded.decode_seconds = time.process_time() - started - decoded.copy_seconds
     return decoded
 
 
-def identify(request: Request, max_bytes: int, decoded: Decoded) -> bytes:
+def identify(request: DecodeRequest, max_bytes: int, decoded: Decoded) -> bytes:
     """Read the image, and note its hashes in `decoded`."""
-    item = request.item
-    data = item.payload.read(max_bytes)
+    source = request.source
+    data = source.payload.read(max_bytes)
     decoded.digest = sha256 = hashlib.sha256(data).hexdigest()
-    recorded: Result = json.loads(item.provenance) if item.provenance else {"sha256": sha256}
+    recorded: RowResult = json.loads(source.provenance) if source.provenance else {"sha256": sha256}
     if request.facts:
         decoded.facts = request.facts
     elif recorded["sha256"] != sha256:
@@ -88,10 +88,10 @@ def identify(request: Request, max_bytes: int, decoded: Decoded) -> bytes:
     return data
 
 
-def _check_rows(item: Item, decoded: Decoded) -> tuple[Box, ...]:
+def _check_rows(source: InputImage, decoded: Decoded) -> tuple[Box, ...]:
     """Returns the faces that any good row lists. They are blurred for all of the rows."""
     boxes, is_original = set[Box](), decoded.facts["scored_on"] == "original"
-    for row in item.rows:
+    for row in source.rows:
         try:
             if is_original and row.listed_sha256 and row.listed_sha256.strip().lower() != decoded.digest:
                 raise Rejected(Reason.HASH_MISMATCH, "the bytes differ from the list's sha256")
@@ -101,7 +101,7 @@ def _check_rows(item: Item, decoded: Decoded) -> tuple[Box, ...]:
     return tuple(sorted(boxes))
 
 
-def _check_sizes(picture: Picture, facts: Result, options: CollectOptions) -> bool:
+def _check_sizes(picture: ImageFile, facts: RowResult, options: IngestOptions) -> bool:
     """Returns False for a padded or cropped copy, in which boxes no longer say where the faces are."""
     if facts["scored_on"] == "original" and (detail := FileSize(options.min_bytes).objection(len(picture.data))):
         raise Rejected(FileSize.reason, detail)
@@ -113,7 +113,7 @@ def _check_sizes(picture: Picture, facts: Result, options: CollectOptions) -> bo
     return bool(abs(picture.shorter_side / picture.longer_side - shorter / longer) <= 0.02)
 
 
-def _look_at(picture: Picture, scale: float, decoded: Decoded) -> Pixels:
+def _look_at(picture: ImageFile, scale: float, decoded: Decoded) -> Pixels:
     pixels = picture.pixels(scale)
     decoded.seen["flat"] = is_flat(pixels)
     if decoded.facts["scored_on"] == "original":
@@ -121,7 +121,7 @@ def _look_at(picture: Picture, scale: float, decoded: Decoded) -> Pixels:
     return pixels
 
 
-def _for_download(picture: Picture, boxes: tuple[Box, ...], options: DownloadOptions, decoded: Decoded) -> None:
+def _for_download(picture: ImageFile, boxes: tuple[Box, ...], options: DownloadOptions, decoded: Decoded) -> None:
     copier = Copier(options.model_copy(update={"resize_mode": "no"}) if options.keep_original else options)
     needs_no_change = picture.is_plain_jpeg and options.encode_format == "jpg" and not copier.changes_size(picture)
     as_served = not boxes and (options.keep_original or (options.skip_reencode and needs_no_change))
@@ -131,13 +131,13 @@ def _for_download(picture: Picture, boxes: tuple[Box, ...], options: DownloadOpt
 
 
 def _for_curate(
-    picture: Picture, boxes: tuple[Box, ...], options: CollectOptions, request: Request, decoded: Decoded
+    picture: ImageFile, boxes: tuple[Box, ...], options: IngestOptions, request: DecodeRequest, decoded: Decoded
 ) -> None:
     pixels = None
     if steps := request.preprocessor:
         pixels = _look_at(picture, 1, decoded)
         decoded.pixels = steps.resize(pixels, steps.exact)
-        decoded.tokens = {row.caption: steps.tokenize(row.caption) for row in request.item.rows if row.caption}
+        decoded.tokens = {row.caption: steps.tokenize(row.caption) for row in request.source.rows if row.caption}
     if request.wants_copy:
         copier, started = Copier(options), time.process_time()
         scale = copier.scale(picture) if picture.pixel_count > _COPIED_FROM_ALL_PIXELS else 1

@@ -10,9 +10,9 @@ import pyarrow as pa
 from pairsift.curation.io.files import local_copy
 from pairsift.curation.io.parquet import read_table
 from pairsift.curation.io.tables import with_columns
-from pairsift.curation.store.dataset import vector_column
 from pairsift.curation.store.folder import OutputFolder, shard_name
 from pairsift.curation.store.shard_tables import ShardTables
+from pairsift.curation.store.snapshot import vector_column
 from pairsift.curation.store.stored_shard import IMAGE_COLUMNS, StoredImage, StoredShard
 from pairsift.schemas.errors import PairsiftError
 

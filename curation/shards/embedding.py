@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pairsift.curation.encoders.batching import Work
+from pairsift.curation.encoders.batching import BatchFunction
 from pairsift.curation.encoders.encoder import Encoder, Vectors
 from pairsift.curation.images.decoders import loaded
 from pairsift.curation.io.processes import Crashed
@@ -51,7 +51,7 @@ class Embedder:
     def _for_images(
         self, compute: Callable[[Any], Any], images: Sequence[ImageLoader], picklable: bool = False
     ) -> list[Any]:
-        steps, work = self.encoder.preprocessor, Work(compute, self.encoder.image_batch)
+        steps, work = self.encoder.preprocessor, BatchFunction(compute, self.encoder.image_batch)
         prepare = partial(loaded, prepare=partial(steps.resize, exact=steps.exact))
         if len(images) <= _FEW_IMAGES:
             return self._prepared_here(work, list(map(prepare, images)))
@@ -63,20 +63,20 @@ class Embedder:
         return list(chain(*stages.map(embed, _chunks(images, stages.chunk_size))))
 
     def _for_captions(self, compute: Callable[[Any], Any], captions: Sequence[str]) -> list[Any]:
-        prepare, work = self.encoder.preprocessor.tokenize, Work(compute, self.encoder.text_batch)
+        prepare, work = self.encoder.preprocessor.tokenize, BatchFunction(compute, self.encoder.text_batch)
         if len(captions) <= _FEW_CAPTIONS:
             return self._prepared_here(work, list(map(prepare, captions)))
         return list(
             chain(*self._started().map(partial(self._chunk, work, prepare), _chunks(captions, work.batch_size)))
         )
 
-    def _prepared_here(self, work: Work, inputs: list[Any]) -> list[Any]:
+    def _prepared_here(self, work: BatchFunction, inputs: list[Any]) -> list[Any]:
         if len(inputs) <= work.batch_size:  # a query, which should wait for no others and use every core
             return list(work(inputs))
         batches = [self._started().model.submit(work, batch) for batch in _chunks(inputs, work.batch_size)]
         return [output for batch in batches for output in batch.result().outputs]
 
-    def _chunk(self, work: Work, prepare: Callable[[Any], Any], inputs: Sequence[Any]) -> Any:
+    def _chunk(self, work: BatchFunction, prepare: Callable[[Any], Any], inputs: Sequence[Any]) -> Any:
         stages = self._started()
         ready = stages.decoders.map(prepare, inputs)
         if any(isinstance(each, Crashed) for each in ready):

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from pairsift.curation.io.tables import conform, with_columns
 from pairsift.curation.shards.planned import PlannedShard
 from pairsift.curation.sources.embeddings import ArrayFile
-from pairsift.curation.store.dataset import vector_column
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.shard_tables import ShardTables
+from pairsift.curation.store.snapshot import vector_column
 from pairsift.schemas.reasons import Reason
 from pairsift.schemas.tables import PAIR_RESULTS, REJECT_RESULTS, ROW, VERDICT
 

@@ -38,5 +38,5 @@ class ShardTask:
     location: Path | None
     # Files of the generation before that cannot be trusted.
     damaged: frozenset[str] = frozenset()
-    # Set when the task is only to mark these SHA-256 sums as placeholders.
+    # Set when the task is only to reject the placeholders that have these SHA-256 sums.
     placeholders: frozenset[str] = frozenset()

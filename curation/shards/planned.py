@@ -7,7 +7,7 @@ import pyarrow as pa
 from pairsift.curation.io.tables import conform
 from pairsift.curation.planning.ids import with_ids
 from pairsift.curation.planning.plan_files import read_plan
-from pairsift.curation.shards.items import Outcome, rejection
+from pairsift.curation.shards.records import Outcome, rejection
 from pairsift.curation.store.folder import OutputFolder, key_digits, shard_name
 from pairsift.schemas.reasons import Reason, Rejected
 from pairsift.schemas.tables import PLAN, ROW

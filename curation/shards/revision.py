@@ -3,11 +3,11 @@
 from collections.abc import Generator
 
 from pairsift.curation.filters.threshold import SCORE_TOLERANCE, below_threshold
-from pairsift.curation.shards.items import Outcome, rejection
 from pairsift.curation.shards.job import Job, ShardTask
+from pairsift.curation.shards.records import Outcome, rejection
 from pairsift.curation.store.damage import ShardState
 from pairsift.curation.store.folder import position_of
-from pairsift.curation.store.layout import Result
+from pairsift.curation.store.layout import RowResult
 from pairsift.schemas.manifest import Commit
 from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import TRANSIENT, Reason, Rejected
@@ -67,7 +67,7 @@ class Revision:
             return rejection(outcome.position, objection, outcome.result)
         return None if reason else outcome
 
-    def _is_close_call(self, result: Result) -> bool:
+    def _is_close_call(self, result: RowResult) -> bool:
         score, threshold = result.get("similarity"), self._job.threshold
         if score is None or threshold is None or threshold == self._earlier.threshold or self._earlier.exact:
             return False

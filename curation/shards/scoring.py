@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pairsift.curation.encoders.batching import Batcher, Computed, Work
+from pairsift.curation.encoders.batching import Batcher, BatchFunction, Computed
 from pairsift.curation.encoders.encoder import Encoder, Vectors
 from pairsift.curation.filters.threshold import SCORE_TOLERANCE, below_threshold
-from pairsift.curation.shards.decoding import Decoded, Request
-from pairsift.curation.shards.items import Item, Outcome, Row, rejection
+from pairsift.curation.shards.decoding import Decoded, DecodeRequest
+from pairsift.curation.shards.records import InputImage, InputRow, Outcome, rejection
 from pairsift.curation.shards.saving import ShardDecoder, kept, rejections
 from pairsift.curation.shards.stopwatch import Stopwatch
 from pairsift.schemas.errors import PairsiftError
@@ -23,20 +23,20 @@ _MOSTLY_KEPT = 0.6
 class _EmbeddedOnce:
     """Embeds each key once, even when two threads meet it at the same moment."""
 
-    def __init__(self, model: Batcher, work: Work, stopwatch: Stopwatch, stage: str) -> None:
+    def __init__(self, model: Batcher, work: BatchFunction, stopwatch: Stopwatch, stage: str) -> None:
         self._model, self._work, self._stopwatch, self._stage = model, work, stopwatch, stage
-        self._places: dict[str, tuple[Future[Computed], int]] = {}
+        self._slots: dict[str, tuple[Future[Computed], int]] = {}
         self._claiming = threading.Lock()
 
     def submit(self, inputs: dict[str, Any]) -> None:
         with self._claiming:
-            if new := [key for key in inputs if key not in self._places]:
+            if new := [key for key in inputs if key not in self._slots]:
                 batch = self._model.submit(self._work, [inputs[key] for key in new])
                 batch.add_done_callback(partial(_add_time, self._stopwatch, self._stage))
-                self._places.update({key: (batch, position) for position, key in enumerate(new)})
+                self._slots.update({key: (batch, position) for position, key in enumerate(new)})
 
     def __getitem__(self, key: str) -> Vectors:
-        batch, position = self._places[key]
+        batch, position = self._slots[key]
         vector: Vectors = batch.result().outputs[position]
         return vector
 
@@ -51,10 +51,14 @@ class _Embeddings:
 
     def __init__(self, encoder: Encoder, model: Batcher, stopwatch: Stopwatch, exact: bool) -> None:
         stages = ["rescore in float32"] * 2 if exact else ["embed images", "embed captions"]
-        self.images = _EmbeddedOnce(model, Work(encoder.embed_images, encoder.image_batch, exact), stopwatch, stages[0])
-        self.texts = _EmbeddedOnce(model, Work(encoder.embed_tokens, encoder.text_batch, exact), stopwatch, stages[1])
+        self.images = _EmbeddedOnce(
+            model, BatchFunction(encoder.embed_images, encoder.image_batch, exact), stopwatch, stages[0]
+        )
+        self.texts = _EmbeddedOnce(
+            model, BatchFunction(encoder.embed_tokens, encoder.text_batch, exact), stopwatch, stages[1]
+        )
 
-    def score(self, images: Sequence[tuple[Decoded, list[Row]]]) -> dict[int, float]:
+    def score(self, images: Sequence[tuple[Decoded, list[InputRow]]]) -> dict[int, float]:
         """By position, the score of each of the rows that has a caption."""
         pairs = [(row.position, image, row.caption) for image, rows in images for row in rows if row.caption]
         self.images.submit({image.digest: image.pixels for image, rows in images if rows})
@@ -72,14 +76,14 @@ class Scorer:
         self._fast, self._exact = (_Embeddings(encoder, model, decoder.stopwatch, exact) for exact in (False, True))
         self._images_seen = self._images_kept = 0
 
-    def __call__(self, items: Sequence[Item]) -> list[Outcome]:
+    def __call__(self, sources: Sequence[InputImage]) -> list[Outcome]:
         copy_all = self._threshold is None or self._images_kept > _MOSTLY_KEPT * self._images_seen
-        decoded = self._decode([Request(item, self._preprocessor, copy_all) for item in items])
-        images = [(image, image.rows_left(item)) for item, image in zip(items, decoded, strict=True)]
+        decoded = self._decode([DecodeRequest(source, self._preprocessor, copy_all) for source in sources])
+        images = [(image, image.rows_left(source)) for source, image in zip(sources, decoded, strict=True)]
         scores = self._fast.score(images)
-        scores |= self._exact.score(self._decode_again(items, images, scores))
+        scores |= self._exact.score(self._decode_again(sources, images, scores))
         outcomes = [outcome for image, rows in images for outcome in self._outcomes(image, rows, scores)]
-        self._images_seen += len(items)
+        self._images_seen += len(sources)
         self._images_kept += sum(any(self._passes(scores.get(row.position)) for row in rows) for _, rows in images)
         return outcomes
 
@@ -93,16 +97,16 @@ class Scorer:
         return abs(score - self._threshold) <= SCORE_TOLERANCE
 
     def _decode_again(
-        self, items: Sequence[Item], images: list[tuple[Decoded, list[Row]]], scores: dict[int, float]
-    ) -> list[tuple[Decoded, list[Row]]]:
+        self, sources: Sequence[InputImage], images: list[tuple[Decoded, list[InputRow]]], scores: dict[int, float]
+    ) -> list[tuple[Decoded, list[InputRow]]]:
         """Give each image that may be kept its copy. Returns the close calls, with open_clip's very pixels."""
         requests, firsts = [], []
-        for item, (image, rows) in zip(items, images, strict=True):
+        for source, (image, rows) in zip(sources, images, strict=True):
             close = [row for row in rows if self._is_close(scores.get(row.position))]
             lacks_copy = image.copy is None and any(self._passes(scores.get(row.position)) for row in rows)
             if close or lacks_copy:
                 exact = replace(self._preprocessor, exact=True) if close else None
-                requests.append(Request(item, exact, wants_copy=image.copy is None, facts=image.facts))
+                requests.append(DecodeRequest(source, exact, wants_copy=image.copy is None, facts=image.facts))
                 firsts.append((image, close))
         calls = []
         for (first, close), again in zip(firsts, self._decode(requests), strict=True):
@@ -117,7 +121,7 @@ class Scorer:
                 calls.append((again, close))
         return calls
 
-    def _outcomes(self, image: Decoded, rows: list[Row], scores: dict[int, float]) -> list[Outcome]:
+    def _outcomes(self, image: Decoded, rows: list[InputRow], scores: dict[int, float]) -> list[Outcome]:
         outcomes = rejections(image)
         for row in rows:
             score = scores.get(row.position)

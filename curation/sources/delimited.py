@@ -120,15 +120,15 @@ def _row_over_several_lines(lines: pa.Array, start: int, dialect: Dialect) -> tu
 
 def _opens_cell(text: str, separator: str) -> bool:
     """Whether `text` ends inside a quoted cell."""
-    mark = re.escape(separator)
-    closed = rf'(?: *+"(?:[^"]++|"")*+" *+| *+(?!")[^{mark}\n]*+){mark}'
+    escaped = re.escape(separator)
+    closed = rf'(?: *+"(?:[^"]++|"")*+" *+| *+(?!")[^{escaped}\n]*+){escaped}'
     return bool(re.fullmatch(rf'(?:{closed})*+ *+"(?:[^"]++|"")*+', text))
 
 
 def _breaks_are_quoted(text: str, separator: str) -> bool:
-    mark = re.escape(separator)
-    cell = rf'(?: *+"(?:[^"]++|"")*+" *+(?={mark}|\Z)|[^{mark}\n]*+)'
-    return bool(re.fullmatch(rf"{cell}(?:{mark}{cell})*+", text))
+    escaped = re.escape(separator)
+    cell = rf'(?: *+"(?:[^"]++|"")*+" *+(?={escaped}|\Z)|[^{escaped}\n]*+)'
+    return bool(re.fullmatch(rf"{cell}(?:{escaped}{cell})*+", text))
 
 
 def _is_row(line: str, dialect: Dialect) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import expand, is_remote, location, readable, store_of
+from pairsift.curation.io.files import arrow_input, expand, filesystem_of, is_remote, location
 from pairsift.curation.io.parquet import read_parquet
 from pairsift.curation.io.text_lines import format_suffix, open_binary
 from pairsift.curation.sources import packed
@@ -29,7 +29,7 @@ _WRITTEN = re.compile(
     r"\d{5,}(\.tar|\.parquet|_stats\.json)?"
     r"|pairs|rejects|images|plan|commits|index|staging|manifest\.json|takedowns\.parquet"
 )
-_MARKS_OF_OUTPUTS = (".pairsift", ".pairsift-claim")
+_OUTPUT_SIGNS = (".pairsift", ".pairsift-claim")
 
 
 def open_sources(
@@ -74,9 +74,9 @@ def _is_written_to(output: Path, path: Path) -> bool:
 
 
 def _walk(folder: Path, is_left_out: Callable[[Path], bool]) -> Iterator[Path]:
-    walk = store_of(folder)[0].walk(store_of(folder)[1]) if is_remote(folder) else os.walk(folder)
+    walk = filesystem_of(folder)[0].walk(filesystem_of(folder)[1]) if is_remote(folder) else os.walk(folder)
     for inner, folders, files in walk:
-        parent = folder / os.path.relpath(inner, store_of(folder)[1]) if is_remote(folder) else Path(inner)
+        parent = folder / os.path.relpath(inner, filesystem_of(folder)[1]) if is_remote(folder) else Path(inner)
         folders[:] = sorted(
             name for name in folders if not name.startswith((".", "__MACOSX")) and not is_left_out(parent / name)
         )
@@ -126,7 +126,7 @@ class _Opener:
 
     def _is_made_from_it(self, folder: Path) -> bool:
         """What pairsift wrote inside a folder of photos or lists is not part of that folder."""
-        return self._is_never_an_input(folder) or any((folder / mark).exists() for mark in _MARKS_OF_OUTPUTS)
+        return self._is_never_an_input(folder) or any((folder / name).exists() for name in _OUTPUT_SIGNS)
 
     def files(self, paths: Sequence[Path], base: Path, prefix: str) -> list[Source]:
         sources = []
@@ -150,7 +150,7 @@ class _Opener:
             start = file.read(4096).removeprefix(b"\xef\xbb\xbf").lstrip()
         read = partial(read_delimited, path, options.url_col)
         if suffix == ".parquet" or start.startswith(b"PAR1\x15"):
-            schema = pq.read_schema(readable(path))
+            schema = pq.read_schema(arrow_input(path))
             if packed.image_column(schema):
                 return packed.ParquetImages(path, name, options)
             if _is_downloaded_shard(path):
@@ -171,7 +171,7 @@ def _record_of(path: Path) -> Path:
 
 def _is_downloaded_shard(path: Path) -> bool:
     has_images = path.with_suffix(".tar").is_file() or path.with_suffix("").is_dir()
-    return has_images and packed.is_download_record(pq.read_schema(readable(path)).names)
+    return has_images and packed.is_download_record(pq.read_schema(arrow_input(path)).names)
 
 
 def _is_json_lines(path: Path) -> bool:

@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import expand, is_remote, open_sparingly, readable
+from pairsift.curation.io.files import arrow_input, expand, is_remote, open_file
 from pairsift.curation.io.parquet import read_parquet
 from pairsift.curation.sources.columns import CAPTION_NAMES, URL_NAMES, Columns, find_column
 from pairsift.curation.sources.local_files import sampled_digest
@@ -39,7 +39,7 @@ class ArrayFile:
         if not is_remote(self.path):
             array = self.load()
             return array.shape, array.dtype
-        with self._reading(), open_sparingly(self.path) as opened:
+        with self._reading(), open_file(self.path) as opened:
             file = zipfile.Path(opened, f"{self.member}.npy").open("rb") if self.member else opened
             read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
             shape, _, dtype = read_header(file)
@@ -60,7 +60,7 @@ def _loaded(file: ArrayFile, _modified: float) -> NDArray[Any]:
     """An `.npz` member cannot be mapped, so the one in use is kept for the shards that follow."""
     if file.member is None:
         return np.asarray(np.load(file.path.open("rb")) if is_remote(file.path) else np.load(file.path, mmap_mode="r"))
-    with open_sparingly(file.path) as opened, np.load(opened) as archive:
+    with open_file(file.path) as opened, np.load(opened) as archive:
         return np.asarray(archive[file.member])
 
 
@@ -73,7 +73,7 @@ class EmbeddingSource(Source):
         super().__init__(path, name)
         self.location, self.images, self.texts = path.resolve(), images, texts
         with reading(path):
-            names, rows = pq.read_schema(readable(path)).names, pq.read_metadata(readable(path)).num_rows
+            names, rows = pq.read_schema(arrow_input(path)).names, pq.read_metadata(arrow_input(path)).num_rows
         self._columns = Columns(find_column(names, [*URL_NAMES, "image_path"]), find_column(names, CAPTION_NAMES))
         if self._columns.url is None:
             raise PairsiftError(f"{path} has no url or image_path column. Add one.")
@@ -130,7 +130,7 @@ def _clip_retrieval(folder: Path, dimensions: int) -> Iterator[EmbeddingSource]:
 
 def _datacomp(path: Path, dimensions: int) -> EmbeddingSource:
     model = {512: "b32", 768: "l14"}.get(dimensions)
-    with open_sparingly(path) as file:
+    with open_file(path) as file:
         members = zipfile.ZipFile(file).namelist() if zipfile.is_zipfile(file) else []
     if f"{model}_img.npy" not in members:
         raise PairsiftError(f"{path} has no DataComp embeddings of {dimensions} numbers. Check --model.")

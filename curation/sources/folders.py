@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from pairsift.curation.io.files import location
 from pairsift.curation.io.parquet import BATCH_ROWS
-from pairsift.curation.sources.local_files import Marker, file_within
+from pairsift.curation.sources.local_files import MarkReader, file_within
 from pairsift.curation.sources.source import IMAGE_SUFFIXES, Source
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.reasons import Reason, Rejected
@@ -56,7 +56,7 @@ class PhotoFolder(Source):
         return tables
 
     def _records(self) -> Iterator[dict[str, Any]]:
-        with closing(Marker(self.location)) as marks_of:
+        with closing(MarkReader(self.location)) as marks_of:
             marks = marks_of(self._images)
         for name, mark in zip(self._images, marks, strict=True):
             record = {"url": _storable(name), "mark": mark}

@@ -17,7 +17,7 @@ from pairsift.curation.io.tables import as_text
 from pairsift.curation.io.text_lines import line_blocks, open_binary
 from pairsift.curation.sources.columns import PROBLEM, URL_NAMES, Columns, find_column, records_table, source_name
 from pairsift.curation.sources.dialect import is_locator, is_url
-from pairsift.curation.sources.local_files import Marker
+from pairsift.curation.sources.local_files import MarkReader
 from pairsift.curation.sources.source import NotAList, Source
 from pairsift.schemas.errors import first_line
 from pairsift.schemas.options import InputOptions
@@ -46,13 +46,13 @@ class ListSource(Source):
         ]
 
     def tables(self) -> Iterator[pa.Table]:
-        with closing(Marker(self.location)) as marks_of:
+        with closing(MarkReader(self.location)) as marks_of:
             for table in self._read():
                 rows = self._columns.rows(table)
                 yield _with_marks(rows, self.location, marks_of) if self.kind == "files" else rows
 
 
-def _with_marks(rows: pa.Table, root: Path, marks_of: Marker) -> pa.Table:
+def _with_marks(rows: pa.Table, root: Path, marks_of: MarkReader) -> pa.Table:
     """Make paths relative, and add the `mark` that tells apart two folders' files of the same name."""
     paths = pc.replace_substring(rows["url"], "\\", "/")
     prefix = f"{root.as_posix()}/"

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from pairsift.curation.io.files import is_remote, open_sparingly
+from pairsift.curation.io.files import is_remote, open_file
 from pairsift.curation.io.processes import ProcessPool
 from pairsift.schemas.errors import is_shortage
 from pairsift.schemas.reasons import Reason, Rejected
@@ -48,7 +48,7 @@ def _is_plain_file(root: Path, relative: str) -> bool:
     return stat.S_ISREG(mode)
 
 
-class Marker:
+class MarkReader:
     """Gives each file under `root` a short hash of its content, or None if it cannot be read."""
 
     def __init__(self, root: Path) -> None:
@@ -80,7 +80,7 @@ def _mark_of(root: Path, relative: str | None) -> str | None:
 
 def sampled_digest(path: Path, block: int) -> str:
     """A hash of a file's size, start, middle and end, for files too many or too large to read twice."""
-    with open_sparingly(path) as file:
+    with open_file(path) as file:
         size = file.seek(0, os.SEEK_END)
         digest = hashlib.sha256(str(size).encode())
         for start in (0, size // 2, max(0, size - block)):

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic_core import from_json
 
-from pairsift.curation.io.files import local_copy, open_sparingly, readable
+from pairsift.curation.io.files import arrow_input, local_copy, open_file
 from pairsift.curation.io.parquet import BATCH_ROWS, read_parquet
 from pairsift.curation.sources.columns import PROBLEM, URL_NAMES, Columns, find_column, records_table
 from pairsift.curation.sources.folders import MAX_CAPTION_BYTES
@@ -79,32 +79,32 @@ class PackedSource(Source):
         """Metadata, and row for row where each image is: `member`, `offset`, `length` and a `name`."""
 
     def tables(self) -> Iterator[pa.Table]:
-        for metadata, places in self._parts():
-            yield self._rows(metadata, places)
+        for metadata, locations in self._parts():
+            yield self._rows(metadata, locations)
 
     def _columns(self, names: list[str]) -> Columns:
         found = Columns.find(names, self._options, str(self.path), need_url=False, need_caption=False)
         return Columns(find_column(names, [self._options.url_col or "url", *URL_NAMES]), found.caption)
 
-    def _rows(self, metadata: pa.Table, places: pa.Table) -> pa.Table:
-        problems = [None if present else "the sample has no image" for present in places["present"].to_pylist()]
+    def _rows(self, metadata: pa.Table, locations: pa.Table) -> pa.Table:
+        problems = [None if present else "the sample has no image" for present in locations["present"].to_pylist()]
         reason, provenance = Reason.FILE_MISSING, [None] * len(metadata)
         columns = self._columns(metadata.column_names)
         if is_download_record(metadata.column_names):
             metadata, provenance, problems = _without_bookkeeping(metadata, problems)  # type: ignore[assignment]
             reason = Reason.NOT_DOWNLOADED
-        places = places.append_column("provenance", pa.array(provenance, pa.string()))
-        places = places.append_column("problem", pa.array(problems, pa.string()))
-        # A cell with several captions makes several rows, and each needs its image's place.
-        rows = columns.rows(metadata.append_column("\0place", pa.array(range(len(metadata)), pa.int64())))
-        places = places.take(rows[f"{SOURCE_PREFIX}\0place"])
+        locations = locations.append_column("provenance", pa.array(provenance, pa.string()))
+        locations = locations.append_column("problem", pa.array(problems, pa.string()))
+        # A cell with several captions makes several rows, and each needs its image's location.
+        rows = columns.rows(metadata.append_column("\0position", pa.array(range(len(metadata)), pa.int64())))
+        locations = locations.take(rows[f"{SOURCE_PREFIX}\0position"])
         result = {name: rows[name] for name in rows.column_names if "\0" not in name}
-        result |= {name: places[name] for name in ("member", "offset", "length", "provenance")}
+        result |= {name: locations[name] for name in ("member", "offset", "length", "provenance")}
         result["mark"] = pc.if_else(rows["url"].is_null(), self.fingerprint[:16], None)
-        result["url"] = pc.coalesce(rows["url"], places["name"])
-        missing = pc.if_else(places["problem"].is_valid(), str(reason), None)
+        result["url"] = pc.coalesce(rows["url"], locations["name"])
+        missing = pc.if_else(locations["problem"].is_valid(), str(reason), None)
         result["reason"] = pc.coalesce(result.get("reason", missing), missing)
-        result["detail"] = pc.coalesce(result.get("detail", places["problem"]), places["problem"])
+        result["detail"] = pc.coalesce(result.get("detail", locations["problem"]), locations["problem"])
         return pa.table(result)
 
 
@@ -134,12 +134,12 @@ def _provenance(record: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _places(records: list[dict[str, Any]]) -> pa.Table:
+def _locations(records: list[dict[str, Any]]) -> pa.Table:
     types = {"name": pa.string(), "member": pa.string(), "offset": pa.int64(), "length": pa.int64()}
     return pa.Table.from_pylist(records, pa.schema(types | {"present": pa.bool_()}))
 
 
-def _tar_place(name: str, members: dict[str, tarfile.TarInfo]) -> dict[str, Any]:
+def _tar_location(name: str, members: dict[str, tarfile.TarInfo]) -> dict[str, Any]:
     image = image_member(members)
     if image is None:
         return {"name": name, "present": False}
@@ -151,7 +151,7 @@ class WebDatasetTar(PackedSource):
 
     def __init__(self, path: Path, name: str, options: InputOptions) -> None:
         super().__init__(path, name, options)
-        with open_sparingly(path) as file, tarfile.open(None, "r:", file) as archive:
+        with open_file(path) as file, tarfile.open(None, "r:", file) as archive:
             first = [member for _, member in zip(range(100), archive, strict=False)]
             records = [self._metadata(archive, {member.name.rpartition(".")[2].lower(): member}) for member in first]
         if not first:
@@ -166,7 +166,7 @@ class WebDatasetTar(PackedSource):
                 records = [{"key": key} | self._metadata(archive, members) for key, members in batch]
                 yield (
                     records_table(records),
-                    _places([_tar_place(f"{self.path.name}/{key}", members) for key, members in batch]),
+                    _locations([_tar_location(f"{self.path.name}/{key}", members) for key, members in batch]),
                 )
 
     def _metadata(self, archive: tarfile.TarFile, members: dict[str, tarfile.TarInfo]) -> dict[str, Any]:
@@ -189,12 +189,12 @@ class ParquetImages(PackedSource):
 
     def __init__(self, path: Path, name: str, options: InputOptions) -> None:
         super().__init__(path, name, options)
-        schema = pq.read_schema(readable(path))
+        schema = pq.read_schema(arrow_input(path))
         self._names = [column for column in schema.names if column != image_column(schema)]
         self.has_captions = self._columns(self._names).caption is not None
 
     def _parts(self) -> Iterator[tuple[pa.Table, pa.Table]]:
-        count, start = pq.read_metadata(readable(self.path)).num_rows, 0
+        count, start = pq.read_metadata(arrow_input(self.path)).num_rows, 0
         tables = read_parquet(self.path, self._names) if self._names else [pa.table({"row": range(count)})]
         if is_download_record(self._names):  # one shard, stored in order of completion
             tables = [pa.concat_tables(tables)]
@@ -203,8 +203,10 @@ class ParquetImages(PackedSource):
             if is_download_record(self._names):
                 rows = pc.sort_indices(table["key"])
                 table = table.take(rows)
-            places = [{"name": f"{self.path.name}/{row}", "offset": row, "present": True} for row in rows.to_pylist()]
-            yield table, _places(places)
+            locations = [
+                {"name": f"{self.path.name}/{row}", "offset": row, "present": True} for row in rows.to_pylist()
+            ]
+            yield table, _locations(locations)
 
 
 class DownloadedShard(PackedSource):
@@ -215,26 +217,26 @@ class DownloadedShard(PackedSource):
         archive = path.with_suffix(".tar")
         self.kind = "tar" if archive.is_file() else "files"
         self.location = (archive if archive.is_file() else path.with_suffix("")).resolve()
-        self.has_captions = self._columns(pq.read_schema(readable(path)).names).caption is not None
+        self.has_captions = self._columns(pq.read_schema(arrow_input(path)).names).caption is not None
 
     def _parts(self) -> Iterator[tuple[pa.Table, pa.Table]]:
-        metadata = pq.read_table(readable(self.path)).sort_by("key")  # it is stored in order of completion
+        metadata = pq.read_table(arrow_input(self.path)).sort_by("key")  # it is stored in order of completion
         keys = metadata["key"].to_pylist()
         if self.kind == "tar":
             samples = tar_samples(self.location)
-            yield metadata, _places([_tar_place(key, samples.get(key, {})) for key in keys])
+            yield metadata, _locations([_tar_location(key, samples.get(key, {})) for key in keys])
         else:
             files = {file.stem: file.name for file in self.location.glob("*") if file.suffix.lower() in IMAGE_SUFFIXES}
             yield (
                 metadata,
-                _places([{"name": key, "member": files.get(key), "present": key in files} for key in keys]),
+                _locations([{"name": key, "member": files.get(key), "present": key in files} for key in keys]),
             )
 
 
 def parquet_images(path: Path, rows: Collection[int]) -> Iterator[tuple[int, bytes | None]]:
     """The image cells of those rows, in the file's order."""
     wanted = set(rows)
-    with pq.ParquetFile(readable(path), buffer_size=1 << 20, pre_buffer=False) as file:
+    with pq.ParquetFile(arrow_input(path), buffer_size=1 << 20, pre_buffer=False) as file:
         name, row = image_column(file.schema_arrow), 0
         for group in range(file.num_row_groups):
             end = row + file.metadata.row_group(group).num_rows

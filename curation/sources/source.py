@@ -10,7 +10,7 @@ from typing import cast
 
 import pyarrow as pa
 
-from pairsift.curation.io.files import open_sparingly
+from pairsift.curation.io.files import open_file
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import InputKind
 
@@ -43,5 +43,5 @@ class Source(ABC):
 
     @cached_property
     def fingerprint(self) -> str:
-        with open_sparingly(self.path) as file:
+        with open_file(self.path) as file:
             return hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest()

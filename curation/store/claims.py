@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pairsift.curation.io.files import drafts_in, is_occupied, write_whole
+from pairsift.curation.io.files import atomic_write_text, is_occupied, temporary_files_in
 from pairsift.curation.store.locking import lock
 from pairsift.schemas.errors import PairsiftError
 
 
 @contextmanager
-def claimed(folder: Path, **purpose: object) -> Iterator[None]:
+def claim_folder(folder: Path, **purpose: object) -> Iterator[None]:
     """A folder may be written if it is empty, or if a run with the same purpose began it."""
     claim, wanted = folder / ".pairsift-claim", json.dumps(purpose, sort_keys=True)
 
@@ -22,7 +22,7 @@ def claimed(folder: Path, **purpose: object) -> Iterator[None]:
     require_free()
     with lock(folder, folder):
         require_free()
-        for draft in [found for each in [folder, *folder.glob("*/")] for found in drafts_in(each)]:
-            draft.unlink(missing_ok=True)
-        write_whole(claim, wanted)
+        for temporary in [found for each in [folder, *folder.glob("*/")] for found in temporary_files_in(each)]:
+            temporary.unlink(missing_ok=True)
+        atomic_write_text(claim, wanted)
         yield

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from pairsift.curation.io.files import file_sizes, write_whole
+from pairsift.curation.io.files import atomic_write_text, file_sizes
 from pairsift.curation.store.folder import DamagedRecord, OutputFolder
 from pairsift.schemas.manifest import Commit
 
@@ -40,15 +40,15 @@ def _note_path(folder: OutputFolder) -> Path:
 def note_damage(folder: OutputFolder, damaged: dict[str, list[str]]) -> None:
     with suppress(OSError):  # a read-only copy can be checked too
         if damaged:
-            write_whole(_note_path(folder), _NOTE.dump_json(damaged).decode())
+            atomic_write_text(_note_path(folder), _NOTE.dump_json(damaged).decode())
         else:
             _note_path(folder).unlink(missing_ok=True)
 
 
-def survey(folder: OutputFolder) -> tuple[dict[int, ShardState], Counter[str]]:
+def read_shard_states(folder: OutputFolder) -> tuple[dict[int, ShardState], Counter[str]]:
     """Every committed shard, and their rows by outcome. For a run that holds the folder's lock."""
     try:
-        return _survey(folder)
+        return _read_shard_states(folder)
     except DamagedRecord:
         for shard, generation in folder.generations().items():
             try:
@@ -56,10 +56,10 @@ def survey(folder: OutputFolder) -> tuple[dict[int, ShardState], Counter[str]]:
             except DamagedRecord:  # nothing vouches for the shard's files, so it is done again
                 for earlier in range(generation + 1):
                     folder.commit_path(shard, earlier).unlink(missing_ok=True)
-        return _survey(folder)
+        return _read_shard_states(folder)
 
 
-def _survey(folder: OutputFolder) -> tuple[dict[int, ShardState], Counter[str]]:
+def _read_shard_states(folder: OutputFolder) -> tuple[dict[int, ShardState], Counter[str]]:
     noted: dict[str, list[str]] = {}
     with suppress(FileNotFoundError, ValueError):
         noted = _NOTE.validate_json(_note_path(folder).read_bytes())

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pairsift.curation.io.files import local_copy
 from pairsift.curation.io.parquet import read_table, write_parquet
 from pairsift.curation.store.folder import shard_name
-from pairsift.curation.store.layout import Result
+from pairsift.curation.store.layout import RowResult
 from pairsift.curation.store.samples import SampleTar
 from pairsift.schemas.tables import EMBEDDINGS, IMAGE_FACTS, PAIR_RESULTS, REJECT_RESULTS, ROW, STORED_SIZE
 
@@ -39,7 +39,7 @@ def shard_files(shard: int) -> ShardFiles:
     return ShardFiles(f"images/{name}.tar", f"pairs/{name}.parquet", f"rejects/{name}.parquet")
 
 
-def sample_metadata(pair: Result) -> Result:
+def sample_metadata(pair: RowResult) -> RowResult:
     return {name: pair.get(name) for name in _IN_SAMPLE_JSON} | {"status": "success"}
 
 
@@ -66,7 +66,9 @@ class DatasetLayout:
     def tables(self, root: Path, shard: int) -> list[Path]:
         return [root / name for name in shard_files(shard)[1:]]
 
-    def results(self, root: Path, shard: int, damaged: Collection[str]) -> Iterator[tuple[str, Result, bytes | None]]:
+    def results(
+        self, root: Path, shard: int, damaged: Collection[str]
+    ) -> Iterator[tuple[str, RowResult, bytes | None]]:
         names = shard_files(shard)
         if names.pairs not in damaged:
             pairs = read_table(root / names.pairs, ["key", *PAIR_RESULTS.names])
@@ -89,11 +91,11 @@ class DatasetShardWriter:
         self._attempt, self._rows, self._extension = attempt, rows, image_extension
         self._names = shard_files(shard)
         self._identities = rows.select(_IDENTITY).to_pylist()
-        self._kept: dict[int, Result] = {}
-        self._rejected: dict[int, Result] = {}
+        self._kept: dict[int, RowResult] = {}
+        self._rejected: dict[int, RowResult] = {}
         self._tar = SampleTar(attempt / self._names.images)
 
-    def add(self, index: int, result: Result, image: bytes | None) -> None:
+    def add(self, index: int, result: RowResult, image: bytes | None) -> None:
         if image is None:
             self._rejected[index] = result
             return
@@ -113,7 +115,7 @@ class DatasetShardWriter:
     def close(self) -> None:
         self._tar.close()
 
-    def _write(self, name: str, results: dict[int, Result], schema: pa.Schema) -> None:
+    def _write(self, name: str, results: dict[int, RowResult], schema: pa.Schema) -> None:
         order = sorted(results)
         table = self._rows.take(pa.array(order, pa.int64()))
         for position, field in enumerate(schema, len(ROW)):

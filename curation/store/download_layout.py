@@ -17,7 +17,7 @@ from pairsift.curation.io.tables import as_text
 from pairsift.curation.sources.columns import source_name
 from pairsift.curation.sources.packed import tar_samples
 from pairsift.curation.store.folder import shard_name
-from pairsift.curation.store.layout import Result
+from pairsift.curation.store.layout import RowResult
 from pairsift.curation.store.samples import SampleTar, sample_files
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.reasons import Reason
@@ -59,7 +59,9 @@ class DownloadLayout:
     def tables(self, root: Path, shard: int) -> list[Path]:
         return [root / f"{shard_name(shard)}.parquet"]
 
-    def results(self, root: Path, shard: int, damaged: Collection[str]) -> Iterator[tuple[str, Result, bytes | None]]:
+    def results(
+        self, root: Path, shard: int, damaged: Collection[str]
+    ) -> Iterator[tuple[str, RowResult, bytes | None]]:
         base, extension = root / shard_name(shard), self.image_extension
         table, tar = base.with_suffix(".parquet"), base.with_suffix(".tar")
         if table.name in damaged:
@@ -93,7 +95,7 @@ class DownloadShardWriter:
         self._rows = self._table.to_pylist()
         self._statuses: Counter[str] = Counter()
         self._messages: Counter[str] = Counter()
-        self._group: dict[int, Result] = {}
+        self._group: dict[int, RowResult] = {}
         self._results, self._group_size, self._files = DOWNLOAD_RESULTS, _GROUP_ROWS, ExitStack()
         if self._format == "webdataset":
             self._tar = self._files.enter_context(SampleTar(attempt / f"{self._name}.tar"))
@@ -107,7 +109,7 @@ class DownloadShardWriter:
         schema = pa.schema([*self._table.schema, *self._results])
         self._parquet = self._files.enter_context(pq.ParquetWriter(attempt / f"{self._name}.parquet", schema))
 
-    def add(self, index: int, result: Result, image: bytes | None) -> None:
+    def add(self, index: int, result: RowResult, image: bytes | None) -> None:
         reason = result.get("reason")
         status = (
             "success" if not reason else "failed_to_resize" if reason in _FAILED_TO_RESIZE else "failed_to_download"
@@ -141,14 +143,14 @@ class DownloadShardWriter:
             "status_dict": self._messages,
         }
         # img2dataset takes this file to mean that the shard is done, so it is published last.
-        marker = f"{self._name}_stats.json"
-        (self._attempt / marker).write_text(json.dumps(statistics, indent=4))
-        return [*names, marker]
+        stats_name = f"{self._name}_stats.json"
+        (self._attempt / stats_name).write_text(json.dumps(statistics, indent=4))
+        return [*names, stats_name]
 
     def close(self) -> None:
         self._files.close()
 
-    def _write_sample(self, metadata: Result, image: bytes) -> None:
+    def _write_sample(self, metadata: RowResult, image: bytes) -> None:
         if self._format == "webdataset":
             self._tar.add(metadata, image, self._extension, self._has_captions)
             return

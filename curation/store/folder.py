@@ -85,10 +85,10 @@ class OutputFolder:
             yield
 
     def leftovers(self) -> list[Path]:
-        """What killed runs have left outside `staging`: drafts, and plan files that the manifest never counted."""
+        """What killed runs have left outside `staging`: temporary files, and plans that the manifest does not count."""
         plans = [self.plan_path(0).parent, self.repeats_path(0).parent]
         folders = {self.root, self.state, self.state / "commits", *plans, *(self.root / name for name in _PARTS)}
-        found = [draft for folder in folders for draft in files.drafts_in(folder)]
+        found = [temporary for folder in folders for temporary in files.temporary_files_in(folder)]
         if manifest := self.read_manifest():
             for folder in plans:
                 shards = {name: name.removesuffix(".parquet") for name in files.file_sizes(folder)}
@@ -111,7 +111,7 @@ class OutputFolder:
 
     def write_manifest(self, manifest: Manifest) -> None:
         require_lease(self.state)
-        files.write_whole(self.state / "manifest.json", manifest.model_dump_json(indent=2))
+        files.atomic_write_text(self.state / "manifest.json", manifest.model_dump_json(indent=2))
 
     def commit_of(self, shard: int, generation: int) -> Commit | None:
         path = self.commit_path(shard, generation)
@@ -161,7 +161,7 @@ class OutputFolder:
 
     def commit(self, attempt: Path, names: list[str], **facts: Any) -> None:
         """Offer an attempt's files as a generation of its shard. Whichever attempt won is published."""
-        record = Commit(attempt=attempt.name, files={name: _sealed(attempt / name) for name in names}, **facts)
+        record = Commit(attempt=attempt.name, files={name: _flushed_record(attempt / name) for name in names}, **facts)
         staged = self.staging / attempt.name
         for name in names if files.is_remote(self.root) else ():
             files.copy_file(attempt / name, staged / name)
@@ -199,7 +199,7 @@ class OutputFolder:
                     self.publish(commit)
 
 
-def _sealed(path: Path) -> StoredFile:
+def _flushed_record(path: Path) -> StoredFile:
     """Checksum a file, and get it onto the disk before a commit vouches for it."""
     if path.suffix not in (".tar", ".parquet"):  # syncing tens of thousands of loose files takes minutes
         return StoredFile(bytes=path.stat().st_size, sha256=checksum(path))

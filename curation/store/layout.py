@@ -8,11 +8,11 @@ if TYPE_CHECKING:  # decoder processes import this module, and need no Arrow
     import pyarrow as pa
 
 # What became of one row, by column name. A kept row has no `reason`.
-Result = dict[str, Any]
+RowResult = dict[str, Any]
 
 
 class ShardWriter(Protocol):
-    def add(self, index: int, result: Result, image: bytes | None) -> None:
+    def add(self, index: int, result: RowResult, image: bytes | None) -> None:
         """Called once for each row, in any order, with the image if the row is kept."""
 
     def finish(self) -> list[str]:
@@ -27,5 +27,7 @@ class Layout(Protocol):
     def tables(self, root: Path, shard: int) -> list[Path]:
         """The Parquet files that together have every row of a published shard."""
 
-    def results(self, root: Path, shard: int, damaged: Collection[str]) -> Iterator[tuple[str, Result, bytes | None]]:
+    def results(
+        self, root: Path, shard: int, damaged: Collection[str]
+    ) -> Iterator[tuple[str, RowResult, bytes | None]]:
         """A published shard's keys, results and images, as `ShardWriter.add` took them, less the damaged."""

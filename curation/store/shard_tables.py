@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import read_spans, readable
+from pairsift.curation.io.files import arrow_input, read_spans
 from pairsift.curation.io.tables import conform, with_columns
 from pairsift.curation.store.dataset_layout import sample_metadata, shard_files, write_table
 from pairsift.curation.store.folder import OutputFolder
@@ -41,7 +41,7 @@ class ShardTables:
         started, tables = time.monotonic(), []
         for path in (stored.pairs, stored.rejects):
             with reading(path):
-                tables.append(pq.ParquetFile(readable(path)).read(use_threads=False))
+                tables.append(pq.ParquetFile(arrow_input(path)).read(use_threads=False))
         offsets = np.sort(tables[0]["image_offset"].drop_null().to_numpy()).tolist()
         return cls(stored.shard, tables[0], tables[1], stored.images, started, next_offsets=dict(pairwise(offsets)))
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from pairsift.curation.fetch.guards import parent_domains, parse_url
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import drafting, readable
+from pairsift.curation.io.files import arrow_input, atomic_write
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.schemas.reasons import Reason, Rejected
 from pairsift.schemas.tables import HASHES
@@ -34,12 +34,12 @@ class Takedowns:
     def of(cls, folder: OutputFolder) -> "Takedowns":
         path = folder.state / "takedowns.parquet"
         with reading(path):
-            return cls(frozenset(pq.read_table(readable(path))["entry"].to_numpy() if path.exists() else ()))
+            return cls(frozenset(pq.read_table(arrow_input(path))["entry"].to_numpy() if path.exists() else ()))
 
     def save(self, folder: OutputFolder) -> None:
         if self.entries:
-            with drafting(folder.state / "takedowns.parquet") as draft:
-                pq.write_table(pa.table({"entry": list(self.entries)}).sort_by("entry"), draft)
+            with atomic_write(folder.state / "takedowns.parquet") as temporary:
+                pq.write_table(pa.table({"entry": list(self.entries)}).sort_by("entry"), temporary)
 
     def close(self) -> None:
         """A worker closes what its tasks have shared."""
@@ -76,7 +76,7 @@ class Takedowns:
                         domains[origin[0]] = _domain_entries(origin[0])
                     names += domains[origin[0]]
                 else:
-                    names.append(_place_entry(url, image_id))
+                    names.append(_path_entry(url, image_id))
             yield from ((position, entry) for entry in self.entries.intersection(names))
 
 
@@ -93,13 +93,13 @@ def same_image_entries(row: Mapping[str, Any]) -> list[str]:
     """Entries for the other rows with this row's image. Those rejected before it was read have no hash to go by."""
     entries = []
     if url := row["url"]:
-        entries.append(digest_of(url) if _AUTHORITY.match(url) else _place_entry(url, row["image_id"]))
+        entries.append(digest_of(url) if _AUTHORITY.match(url) else _path_entry(url, row["image_id"]))
     if row.get("reason") not in (Reason.PLACEHOLDER, Reason.NOT_AN_IMAGE):
         entries += filter(None, [row.get("sha256"), row.get("file_mark") and _MARK + row["file_mark"]])
     return entries
 
 
-def _place_entry(path: str, image_id: str | None) -> str:
+def _path_entry(path: str, image_id: str | None) -> str:
     """Two folders can each have a 1.jpg."""
     return digest_of(f"{path}\n{image_id}")
 

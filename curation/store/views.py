@@ -6,16 +6,16 @@ import duckdb
 import pyarrow as pa
 
 from pairsift.curation.io.sql import connect, literal_paths, quoted, quoted_text
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.source_columns import stored_schema
 from pairsift.schemas.errors import PairsiftError
 
-# A pair's place is its shard's position among `Dataset.shards`, shifted by this, plus its row.
+# A pair's row_id is its shard's position among `Snapshot.shards`, shifted by this, plus its row.
 ROW_BITS = 20
 
 
-def open_views(dataset: Dataset, embed: Callable[[str], list[float]] | None = None) -> duckdb.DuckDBPyConnection:
-    """There is also `placed_pairs`, which is `pairs` with the column `place`."""
+def open_views(dataset: Snapshot, embed: Callable[[str], list[float]] | None = None) -> duckdb.DuckDBPyConnection:
+    """There is also `numbered_pairs`, which is `pairs` with the column `row_id`."""
     if not dataset.generations:
         raise PairsiftError(f"{dataset.root} has no finished shard. Run the command that made it again.")
     connection = connect(memory="1GB")
@@ -25,7 +25,7 @@ def open_views(dataset: Dataset, embed: Callable[[str], list[float]] | None = No
     numeric = {f.name for f in stored_schema(dataset.manifest) if f.name in listed and f.type == pa.string()}
     mixed = len(dataset.manifest.inputs) > 1
     for view, part, shards in (
-        ("placed_pairs", "pairs", dataset.shards or dataset.generations),
+        ("numbered_pairs", "pairs", dataset.shards or dataset.generations),
         ("rejects", "rejects", dataset.generations),
     ):
         paths = literal_paths(connection, (getattr(dataset.stored(shard), part) for shard in shards))
@@ -33,9 +33,11 @@ def open_views(dataset: Dataset, embed: Callable[[str], list[float]] | None = No
         scan = f"read_parquet([{listing}], union_by_name = {mixed}, hive_partitioning = false)"
         present = sorted(numeric.intersection(connection.sql(f"FROM {scan}").columns)) if numeric else []
         casts = ", ".join(f"try_cast({quoted(name)} AS DOUBLE) AS {quoted(name)}" for name in present)
-        place = f", (file_index::BIGINT << {ROW_BITS}) + file_row_number AS place" if part == "pairs" else ""
-        connection.execute(f"CREATE VIEW {view} AS SELECT * {f'REPLACE ({casts})' if casts else ''}{place} FROM {scan}")
-    connection.execute("CREATE VIEW pairs AS SELECT * EXCLUDE place FROM placed_pairs")
+        row_id = f", (file_index::BIGINT << {ROW_BITS}) + file_row_number AS row_id" if part == "pairs" else ""
+        connection.execute(
+            f"CREATE VIEW {view} AS SELECT * {f'REPLACE ({casts})' if casts else ''}{row_id} FROM {scan}"
+        )
+    connection.execute("CREATE VIEW pairs AS SELECT * EXCLUDE row_id FROM numbered_pairs")
     if embed:
         _add_score(connection, embed)
     return connection

@@ -8,20 +8,20 @@ import numpy as np
 import pyarrow as pa
 
 from pairsift.curation.index.exact import Floats, scan, widened
-from pairsift.curation.index.items import Halves, Positions, first_places, rows_by_shard
+from pairsift.curation.index.items import Halves, Positions, first_row_ids, rows_by_shard
 from pairsift.curation.io.scratch import scratch_folder
-from pairsift.curation.store.dataset import Dataset
-from pairsift.curation.subsets.likeness import Likeness
+from pairsift.curation.store.snapshot import Snapshot
+from pairsift.curation.subsets.near_copies import NearCopyRule
 
 EXACT_UP_TO = 20_000
 _CLUSTER_SIZE, _PROBES, _BLOCK = 1000, 3, 4096
 
 
-def find_copies(connection: duckdb.DuckDBPyConnection, dataset: Dataset, pool: str, cosine: float | None) -> None:
-    """Make the table `copies(image_id, original, exact)` from the pairs in `pool`. An original ranks above its copy."""
+def find_copies(connection: duckdb.DuckDBPyConnection, dataset: Snapshot, pool: str, cosine: float | None) -> None:
+    """Make the table `copies(image_id, original, exact)` from the pairs in `pool`. Originals rank above copies."""
     connection.execute(f"""
         CREATE TEMP TABLE images AS SELECT *, first(image_id) OVER (PARTITION BY bytes ORDER BY rank) AS original FROM (
-            SELECT image_id, min(place) AS place, coalesce(min(sha256), 'id ' || image_id) AS bytes, row_number() OVER (
+            SELECT image_id, min(row_id) AS row_id, coalesce(min(sha256), 'id ' || image_id) AS bytes, row_number() OVER (
                 ORDER BY max(similarity) DESC NULLS LAST, max(original_width::BIGINT * original_height) DESC, image_id
             ) AS rank
             FROM {pool} GROUP BY image_id
@@ -29,21 +29,21 @@ def find_copies(connection: duckdb.DuckDBPyConnection, dataset: Dataset, pool: s
         CREATE TEMP TABLE copies AS SELECT image_id, original, true AS exact FROM images WHERE image_id != original
     """)
     distinct = connection.execute(
-        "SELECT place, rank FROM images WHERE image_id = original ORDER BY place"
+        "SELECT row_id, rank FROM images WHERE image_id = original ORDER BY row_id"
     ).fetchnumpy()
-    places, ranks = np.asarray(distinct["place"]), np.asarray(distinct["rank"])
-    if cosine == 1 or not len(places):
+    row_ids, ranks = np.asarray(distinct["row_id"]), np.asarray(distinct["rank"])
+    if cosine == 1 or not len(row_ids):
         return
     with scratch_folder() as scratch:
         with (path := scratch / "vectors").open("wb") as file:
-            file.writelines(vectors.tobytes() for vectors in _image_vectors(dataset, places))
-        likeness, mapped = Likeness.of(cosine, dataset), np.memmap(path, np.float16, "r").reshape(len(places), -1)
-        twins, cosines = better_twins(mapped, ranks, likeness.possible)
-    alike = likeness.holds(cosines, (dataset, places), (dataset, places[twins]))
-    connection.register("twins", pa.table({"place": places[alike], "rank": ranks[twins[alike]]}))
+            file.writelines(vectors.tobytes() for vectors in _image_vectors(dataset, row_ids))
+        rule, mapped = NearCopyRule.of(cosine, dataset), np.memmap(path, np.float16, "r").reshape(len(row_ids), -1)
+        twins, cosines = better_twins(mapped, ranks, rule.possible)
+    alike = rule.holds(cosines, (dataset, row_ids), (dataset, row_ids[twins]))
+    connection.register("twins", pa.table({"row_id": row_ids[alike], "rank": ranks[twins[alike]]}))
     connection.execute("""
         INSERT INTO copies SELECT own.image_id, better.image_id, false
-        FROM twins JOIN images own ON own.place = twins.place JOIN images better ON better.rank = twins.rank
+        FROM twins JOIN images own ON own.row_id = twins.row_id JOIN images better ON better.rank = twins.rank
     """)
 
 
@@ -83,18 +83,18 @@ def _neighbourhoods(vectors: Halves) -> Iterator[tuple[Positions, Positions]]:
             yield members, group // _PROBES
 
 
-def near_copies_of(other: Dataset, dataset: Dataset, places: Positions, cosine: float | None) -> Positions:
-    """Those of `places` whose image is a near-copy of the nearest of `other`'s. Every pair of images is compared."""
-    if not other.pairs or not len(places):
-        return places[:0]
-    firsts = first_places(other, "images")
+def near_copies_of(other: Snapshot, dataset: Snapshot, row_ids: Positions, cosine: float | None) -> Positions:
+    """The rows whose image is a near-copy of its nearest image in `other`. Every pair of images is compared."""
+    if not other.pairs or not len(row_ids):
+        return row_ids[:0]
+    firsts = first_row_ids(other, "images")
     theirs = np.concatenate(list(_image_vectors(other, firsts)))
-    found = [scan(theirs, widened(vectors), 1) for vectors in _image_vectors(dataset, places)]
+    found = [scan(theirs, widened(vectors), 1) for vectors in _image_vectors(dataset, row_ids)]
     cosines, nearest = (np.concatenate(part)[:, 0] for part in zip(*found, strict=True))
-    return places[Likeness.of(cosine, dataset, other).holds(cosines, (dataset, places), (other, firsts[nearest]))]
+    return row_ids[NearCopyRule.of(cosine, dataset, other).holds(cosines, (dataset, row_ids), (other, firsts[nearest]))]
 
 
-def _image_vectors(dataset: Dataset, places: Positions) -> Iterator[Halves]:
-    for shard, rows in rows_by_shard(dataset, places):
+def _image_vectors(dataset: Snapshot, row_ids: Positions) -> Iterator[Halves]:
+    for shard, rows in rows_by_shard(dataset, row_ids):
         if len(rows):
             yield dataset.vectors(dataset.read(shard, ["image_embedding"])[0])[rows]

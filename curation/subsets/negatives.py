@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 from pairsift.curation.index.exact import widened
 from pairsift.curation.index.items import ID_COLUMN, read_items
 from pairsift.curation.index.searching import Searcher
-from pairsift.curation.io.files import drafting
+from pairsift.curation.io.files import atomic_write
 from pairsift.curation.io.sql import literal_paths
-from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.folder import shard_name
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.curation.subsets.duplicates import find_copies
 from pairsift.schemas.index import MODALITIES, OTHER
@@ -35,7 +35,7 @@ class CandidatesTask:
 class Searchers:
     """What a worker's tasks share."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Snapshot) -> None:
         self.dataset, self.among = dataset, {modality: Searcher(dataset, modality) for modality in MODALITIES}
 
     def close(self) -> None:
@@ -43,7 +43,7 @@ class Searchers:
 
 
 def write_candidates(task: CandidatesTask, searchers: Searchers) -> None:
-    with drafting(task.target) as draft, pq.ParquetWriter(draft, _CANDIDATES) as writer:
+    with atomic_write(task.target) as temporary, pq.ParquetWriter(temporary, _CANDIDATES) as writer:
         for kind in MODALITIES:
             items, vectors = read_items(searchers.dataset, task.shard, kind, None)
             ids = items[ID_COLUMN[kind]].to_pylist()
@@ -58,10 +58,10 @@ def write_candidates(task: CandidatesTask, searchers: Searchers) -> None:
                 writer.write_table(pa.Table.from_pylist(rows, _CANDIDATES))
 
 
-def write_negatives(dataset: Dataset, tasks: list[CandidatesTask], positives: pa.Table, output: Path) -> None:
+def write_negatives(dataset: Snapshot, tasks: list[CandidatesTask], positives: pa.Table, output: Path) -> None:
     """A picture is a group of copies, and a text is a caption whatever its id, case and spacing."""
     with open_views(dataset) as connection:
-        find_copies(connection, dataset, "placed_pairs", cosine=None)
+        find_copies(connection, dataset, "numbered_pairs", cosine=None)
         connection.register("further", positives)
         connection.execute(r"""
             CREATE TEMP TABLE pictures AS WITH RECURSIVE tree AS (
@@ -99,5 +99,5 @@ def write_negatives(dataset: Dataset, tasks: list[CandidatesTask], positives: pa
                 """,
                 params=[literal_paths(connection, [path]) for path in (task.target, dataset.stored(task.shard).pairs)],
             ).to_arrow_table()
-            with drafting(output / f"{shard_name(task.shard)}.parquet") as draft:
-                pq.write_table(rows, draft)
+            with atomic_write(output / f"{shard_name(task.shard)}.parquet") as temporary:
+                pq.write_table(rows, temporary)

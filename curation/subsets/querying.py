@@ -10,16 +10,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pairsift.curation.encoders.phrases import phrase_embedder
-from pairsift.curation.io.files import drafting
+from pairsift.curation.io.files import atomic_write
 from pairsift.curation.sources.sheets import as_cell
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.gallery_options import QueryModelOptions
 
 
 @contextmanager
-def rows_of(dataset: Dataset, query: str, options: QueryModelOptions) -> Iterator[pa.RecordBatchReader]:
+def rows_of(dataset: Snapshot, query: str, options: QueryModelOptions) -> Iterator[pa.RecordBatchReader]:
     if not query.strip(" \n\t;"):
         raise PairsiftError("The query is empty. Try: SELECT count(*) FROM pairs")
     with open_views(dataset, phrase_embedder(dataset.model, options)) as connection:
@@ -35,14 +35,14 @@ def save(rows: pa.RecordBatchReader, path: Path) -> int:
     if path.suffix.lower() not in (".parquet", ".csv") or path.exists():
         raise PairsiftError(f"Cannot write {path}. Name a new .parquet or .csv file.")
     count = 0
-    with drafting(path) as draft:
+    with atomic_write(path) as temporary:
         if path.suffix.lower() == ".parquet":
-            with pq.ParquetWriter(draft, rows.schema, compression="zstd") as writer:
+            with pq.ParquetWriter(temporary, rows.schema, compression="zstd") as writer:
                 for batch in rows:
                     writer.write_batch(batch)
                     count += len(batch)
             return count
-        with draft.open("w", newline="", encoding="utf-8-sig") as file:
+        with temporary.open("w", newline="", encoding="utf-8-sig") as file:
             sheet = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
             sheet.writerow(map(as_cell, rows.schema.names))
             for batch in rows:

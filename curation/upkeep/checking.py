@@ -11,16 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairsift.curation.index.reports import build_folders, report_paths
-from pairsift.curation.io.files import checksum, file_sizes, local_copy, open_sparingly
+from pairsift.curation.io.files import checksum, file_sizes, local_copy, open_file
 from pairsift.curation.io.parquet import read_table
 from pairsift.curation.store.damage import note_damage
-from pairsift.curation.store.dataset import read_dataset_manifest
 from pairsift.curation.store.dataset_layout import shard_files
 from pairsift.curation.store.folder import DamagedRecord, OutputFolder, key_digits, shard_name
+from pairsift.curation.store.snapshot import read_dataset_manifest
 from pairsift.curation.store.stored_shard import IMAGE_COLUMNS, StoredShard
 from pairsift.curation.store.takedowns import Takedowns
 from pairsift.curation.upkeep.matching import SweepTask, due_rows
-from pairsift.schemas.dataset_options import Findings
+from pairsift.schemas.dataset_options import CheckReport
 from pairsift.schemas.index import IndexReport
 from pairsift.schemas.manifest import KEPT, Commit, Manifest
 from pairsift.schemas.reasons import Reason
@@ -102,7 +102,7 @@ class _Checker:
         leftovers = [*self._folder.leftovers(), *(self._folder.staging / name for name in sorted(self._staged))]
         for build in build_folders(root):
             try:
-                with open_sparingly(build / "items.arrow") as file:
+                with open_file(build / "items.arrow") as file:
                     keys = pa.ipc.open_file(file).read_all()["key"]
             except (OSError, pa.ArrowException):
                 leftovers.append(build)
@@ -114,7 +114,7 @@ class _Checker:
             yield name, "is unfinished work, and may hold rows that were taken down", _FINISH_REMOVAL
 
 
-def check(root: Path, on_rows: Callable[[int], None]) -> Findings:
+def check(root: Path, on_rows: Callable[[int], None]) -> CheckReport:
     folder, manifest = OutputFolder(root, root), read_dataset_manifest(root)[0]
     problems: list[Problem] = []
     counts, damaged, checker = Counter[str](), {}, _Checker(folder, manifest)
@@ -134,7 +134,7 @@ def check(root: Path, on_rows: Callable[[int], None]) -> Findings:
         names = [f"{part}/{name}" for name in file_sizes(root / part) if name.endswith((".parquet", ".tar"))]
         problems += [(name, "was not committed", _TIDY) for name in names if name not in expected]
     problems += [*_index_problems(root), *checker.traces()]
-    return Findings(
+    return CheckReport(
         ok=not problems,
         shards=manifest.shards,
         rows=counts.total(),

@@ -17,7 +17,7 @@ from pairsift.curation.planning.plan_files import read_plan
 from pairsift.curation.store.folder import position_of
 from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.curation.store.takedowns import Takedowns, same_image_entries
-from pairsift.schemas.dataset_options import Removal
+from pairsift.schemas.dataset_options import RemovalSummary
 from pairsift.schemas.reasons import Reason
 from pairsift.schemas.tables import HASHES
 
@@ -43,13 +43,13 @@ class Matches:
     used_entries: set[str] = field(default_factory=set)
     same_image: int = 0
 
-    def summary(self, listed: Mapping[str, list[str]], applied_earlier: Takedowns) -> Removal:
+    def summary(self, listed: Mapping[str, list[str]], applied_earlier: Takedowns) -> RemovalSummary:
         unmatched = [
             text
             for text, entries in listed.items()
             if self.used_entries.isdisjoint(entries) and not applied_earlier.entries.issuperset(entries)
         ]
-        return Removal(
+        return RemovalSummary(
             pairs=self.counts["pairs"],
             rejects=self.counts["rejects"],
             same_image=self.same_image,
@@ -122,6 +122,6 @@ def _due(rows: pa.Table, takedowns: Takedowns) -> pa.Table:
     covered = takedowns.covers(rows)
     if "reason" not in rows.column_names:
         return rows.filter(covered)
-    marked = pc.equal(rows["reason"], str(Reason.TAKEN_DOWN)).fill_null(False).to_numpy()
+    taken_down = pc.equal(rows["reason"], str(Reason.TAKEN_DOWN)).fill_null(False).to_numpy()
     whole = pc.or_(rows["url"].is_valid(), rows["caption"].is_valid()).to_numpy()
-    return rows.filter(np.where(marked, whole, covered))
+    return rows.filter(np.where(taken_down, whole, covered))

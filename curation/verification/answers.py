@@ -23,7 +23,7 @@ _SPELLINGS = {
 Answers = dict[tuple[str, str], tuple[int, str]]
 
 
-class Given(NamedTuple):
+class RawAnswer(NamedTuple):
     annotator: str
     item: str
     value: str
@@ -96,11 +96,11 @@ def read_answers(path: Path, items: Container[str], problems: list[str]) -> Answ
     return {key: answer for key, answer in answers.items() if key not in contradicted}
 
 
-def _open(path: Path, problems: list[str]) -> tuple[str, Iterator[Given]]:
+def _open(path: Path, problems: list[str]) -> tuple[str, Iterator[RawAnswer]]:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise PairsiftError(f"Cannot read {path}. Save it as CSV.")
     if path.suffix.lower() == ".jsonl" and path.is_file():
-        return "log", (Given(*key, str(answer)) for key, (answer, _) in read_log(path).items())
+        return "log", (RawAnswer(*key, str(answer)) for key, (answer, _) in read_log(path).items())
     lines = read_lines(path)
     if path.suffix.lower() == ".json":
         return "label-studio", _from_label_studio("\n".join(lines), path)
@@ -114,7 +114,7 @@ def _open(path: Path, problems: list[str]) -> tuple[str, Iterator[Given]]:
     )
 
 
-def _from_label_studio(text: str, path: Path) -> Iterator[Given]:
+def _from_label_studio(text: str, path: Path) -> Iterator[RawAnswer]:
     try:
         tasks = TypeAdapter(list[_StudioTask]).validate_json(text)
     except ValidationError as error:
@@ -132,23 +132,23 @@ def _from_label_studio(text: str, path: Path) -> Iterator[Given]:
                 if number := re.fullmatch(r"answer_(\d+)", str(result.get("from_name"))):
                     choices = result["value"].get("choices") if isinstance(result.get("value"), dict) else "?"
                     value = "+".join(map(str, choices)) if isinstance(choices, list) else str(choices)
-                    yield Given(
+                    yield RawAnswer(
                         "" if user is None else f"label-studio:{user}", str(task.data.get(f"item_{number[1]}")), value
                     )
 
 
-def _from_mturk(records: list[dict[str, str]], path: Path, problems: list[str]) -> Iterator[Given]:
+def _from_mturk(records: list[dict[str, str]], path: Path, problems: list[str]) -> Iterator[RawAnswer]:
     accepted = [record for record in records if record.get("assignmentstatus", "").lower() != "rejected"]
     if rejected := len(records) - len(accepted):
         problems.append(f"{path.name}: {rejected:,} assignments that you rejected were left out.")
     for record in accepted:
         worker = record["workerid"] and f"mturk:{record['workerid']}"
         yield from (
-            Given(worker, record.get(f"inputitem{n}", ""), record.get(f"answeranswer{n}", "")) for n in _NUMBERS
+            RawAnswer(worker, record.get(f"inputitem{n}", ""), record.get(f"answeranswer{n}", "")) for n in _NUMBERS
         )
 
 
-def _from_sheet(records: list[dict[str, str]], path: Path) -> Iterator[Given]:
+def _from_sheet(records: list[dict[str, str]], path: Path) -> Iterator[RawAnswer]:
     """People write their name once, or put it in the file's name."""
     names = {folded(record.get("annotator", "")) for record in records} - {""}
     if not names and path.name.lower() == SHEET and any(record["answer"] for record in records):
@@ -156,4 +156,6 @@ def _from_sheet(records: list[dict[str, str]], path: Path) -> Iterator[Given]:
             f"{path} does not say who answered. Write a name under annotator, or name the file after them."
         )
     usual = folded(path.stem) if not names else names.pop() if len(names) == 1 else ""
-    return (Given(folded(record.get("annotator", "")) or usual, record["item"], record["answer"]) for record in records)
+    return (
+        RawAnswer(folded(record.get("annotator", "")) or usual, record["item"], record["answer"]) for record in records
+    )

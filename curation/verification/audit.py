@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.curation.verification.batch import CANDIDATE, Row
 from pairsift.schemas.errors import PairsiftError
@@ -15,7 +15,7 @@ _MOST_BANDS, _FEWEST_IN_BAND = 20, 25
 _Z = 1.96
 
 
-def sample_bands(dataset: Dataset, count: int, seed: int) -> tuple[list[Stratum], list[Row]]:
+def sample_bands(dataset: Snapshot, count: int, seed: int) -> tuple[list[Stratum], list[Row]]:
     """Bands hold about equally many pairs, and start at round scores, since those become thresholds."""
     if dataset.counts[Reason.LOW_SIMILARITY]:
         raise PairsiftError(f"{dataset.root} has lost its low scores. Audit a dataset curated with --threshold none.")

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import drafting, write_whole
+from pairsift.curation.io.files import atomic_write, atomic_write_text
 from pairsift.curation.io.parquet import read_table
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.verification import BATCH_VERSION, ITEMS, QUERIES, BatchRecord
@@ -18,8 +18,8 @@ CANDIDATE, POSITIVE, NEGATIVE, PADDING = "candidate", "positive", "negative", "p
 
 
 def write_rows(rows: list[Row], schema: pa.Schema, path: Path) -> None:
-    with drafting(path) as draft:
-        pq.write_table(pa.Table.from_pylist(rows, schema), draft, compression="zstd")
+    with atomic_write(path) as temporary:
+        pq.write_table(pa.Table.from_pylist(rows, schema), temporary, compression="zstd")
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -40,7 +40,7 @@ class Batch:
     def write_key(self, record: BatchRecord, items: list[Row], queries: list[Row]) -> None:
         write_rows(items, ITEMS, self._key / "items.parquet")
         write_rows(queries, QUERIES, self._key / "queries.parquet")
-        write_whole(self._key / "batch.json", record.model_dump_json(indent=2))
+        atomic_write_text(self._key / "batch.json", record.model_dump_json(indent=2))
 
     @cached_property
     def record(self) -> BatchRecord:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pairsift.curation.evaluation.labels import FILE_ENDING, ID_MAP, Labels, labels_of
 from pairsift.curation.evaluation.metrics import score_query
-from pairsift.curation.io.files import write_whole
+from pairsift.curation.io.files import atomic_write_text
 from pairsift.curation.verification.batch import Batch, Row, write_rows
 from pairsift.curation.verification.packing import ids_of, pair_of
 from pairsift.schemas.index import MODALITIES, OTHER, Modality
@@ -42,11 +42,11 @@ def write_positives(batch: Batch, added: list[Row], folder: Path) -> None:
         content = {
             numbers[kind][query]: [numbers[OTHER[kind]][item] for item in items] for query, items in positives.items()
         }
-        write_whole(folder / f"eccv{FILE_ENDING[kind]}", json.dumps(content))
+        atomic_write_text(folder / f"eccv{FILE_ENDING[kind]}", json.dumps(content))
     names = {
         kind: {number: name for name, number in own.items() if str(number) != name} for kind, own in numbers.items()
     }
-    write_whole(folder / ID_MAP, json.dumps(names))
+    atomic_write_text(folder / ID_MAP, json.dumps(names))
 
 
 def proposer_bias(batch: Batch, added: list[Row]) -> list[Row]:

@@ -11,10 +11,10 @@ from pathlib import Path
 import pyarrow as pa
 from jinja2 import Environment, FileSystemLoader
 
-from pairsift.curation.io.files import make_folder, write_whole
+from pairsift.curation.io.files import atomic_write_text, make_folder
 from pairsift.curation.sources.dialect import is_url
 from pairsift.curation.sources.sheets import as_cell
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.stored_shard import StoredImage
 from pairsift.curation.store.views import ROW_BITS, open_views
 from pairsift.curation.verification.batch import Row
@@ -27,7 +27,7 @@ _UNHOSTED = "https://your-host.invalid/"
 _UNSAFE = re.compile(r"[^A-Za-z0-9 .,:/!?()_%]")
 
 
-def add_content(items: list[Row], dataset: Dataset, salt: str, public: Path) -> None:
+def add_content(items: list[Row], dataset: Snapshot, salt: str, public: Path) -> None:
     """Give each item its caption and image, and copy the images under names that tell nothing."""
     with open_views(dataset) as connection:
         connection.register(
@@ -36,9 +36,9 @@ def add_content(items: list[Row], dataset: Dataset, salt: str, public: Path) -> 
         query = "SELECT caption_id, min(caption) FROM pairs SEMI JOIN items USING (caption_id) GROUP BY ALL"
         captions = dict(connection.execute(query).fetchall())
         images = connection.execute(f"""
-            SELECT min(place) >> {ROW_BITS} AS shard, image_id,
-                arg_min((url, image_offset, image_length, image_crc32), place) AS at
-            FROM placed_pairs SEMI JOIN items USING (image_id) GROUP BY image_id ORDER BY shard, min(place)
+            SELECT min(row_id) >> {ROW_BITS} AS shard, image_id,
+                arg_min((url, image_offset, image_length, image_crc32), row_id) AS at
+            FROM numbered_pairs SEMI JOIN items USING (image_id) GROUP BY image_id ORDER BY shard, min(row_id)
         """).fetchall()
     names, shards = {}, list(dataset.shards)
     make_folder(public / "images")
@@ -64,16 +64,16 @@ def write_handouts(tasks: Sequence[list[Row]], folder: Path, image_url: str | No
         ("label-studio/config.xml", "config.xml.jinja"),
         ("mturk/template.html", "mturk.html.jinja"),
     ):
-        write_whole(folder / name, templates.get_template(template).render(facts))
+        atomic_write_text(folder / name, templates.get_template(template).render(facts))
     _write_label_studio(tasks, folder / "label-studio")
     wide = [_wide(task, _as_html, lambda caption: _as_html(caption, _MTURK_CAPTION_BYTES)) for task in tasks]
-    write_whole(folder / "mturk" / "tasks.csv", _csv([list(wide[0]), *(row.values() for row in wide)]))
+    atomic_write_text(folder / "mturk" / "tasks.csv", _csv([list(wide[0]), *(row.values() for row in wide)]))
     shown = ("task", "item", "image", "caption")
     rows = ([*(as_cell(item[name]) for name in shown), "", ""] for task in tasks for item in task)
-    # The mark at the start tells Excel that this is UTF-8.
-    write_whole(folder / SHEET, "\ufeff" + _csv([[*shown, "answer", "annotator"], *rows]))
+    # The byte-order mark tells Excel that this is UTF-8.
+    atomic_write_text(folder / SHEET, "\ufeff" + _csv([[*shown, "answer", "annotator"], *rows]))
     scale = "\n".join(f"  {number}  {words}" for number, words in SCALE.items())
-    write_whole(
+    atomic_write_text(
         folder / "README.txt",
         f"{QUESTION}\n\n{scale}\n\nIn {SHEET}, put a number under each answer, and your name under annotator.\n",
     )
@@ -102,7 +102,7 @@ def _write_label_studio(tasks: Sequence[list[Row]], folder: Path) -> None:
             size = len(text)
         files[-1].append(text)
     for number, texts in enumerate(files, 1):
-        write_whole(folder / f"tasks-{number}.json", "[" + ",\n".join(texts) + "]")
+        atomic_write_text(folder / f"tasks-{number}.json", "[" + ",\n".join(texts) + "]")
 
 
 def _as_html(text: str, most: int = 2**31) -> str:

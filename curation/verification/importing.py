@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pairsift.curation.io.files import remove_tree, write_whole
-from pairsift.curation.store.claims import claimed
+from pairsift.curation.io.files import atomic_write_text, remove_tree
+from pairsift.curation.store.claims import claim_folder
 from pairsift.curation.verification.answers import PAGE, Answers, read_answers, read_log
 from pairsift.curation.verification.audit import precision_by_threshold
 from pairsift.curation.verification.batch import CANDIDATE, Batch, Row, read_rows, write_rows
 from pairsift.curation.verification.expanding import proposer_bias, write_positives
 from pairsift.curation.verification.handouts import write_handouts
 from pairsift.curation.verification.packing import LABELS_FILE
-from pairsift.curation.verification.screening import Screening, screen, sheets_of
+from pairsift.curation.verification.screening import Screening, screen, submissions_of
 from pairsift.curation.verification.voting import aggregate, agreement, votes_of
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.verification import ANSWERS, ITEMS, LENIENT, STRICT, AnswerOptions
@@ -32,11 +32,11 @@ _LABELS = pa.schema(
 def import_answers(batch: Batch, files: list[Path], output: Path, options: AnswerOptions) -> Row:
     problems: list[str] = []
     given = _gathered(batch, files, problems)
-    with claimed(output, batch=batch.record.batch):
+    with claim_folder(output, batch=batch.record.batch):
         answers = _merged(given, output / "answers.parquet", problems)
-        sheets = sheets_of(answers, batch)
-        screening = screen(sheets, batch)
-        votes, last_yes = votes_of(sheets, screening, batch), STRICT if options.strict else LENIENT
+        submissions = submissions_of(answers, batch)
+        screening = screen(submissions, batch)
+        votes, last_yes = votes_of(submissions, screening, batch), STRICT if options.strict else LENIENT
         labels = {level: aggregate(votes, level, options.aggregate) for level in (LENIENT, STRICT)}
         candidates = [item for item in batch.items.values() if item["role"] == CANDIDATE]
         for item in candidates:
@@ -44,7 +44,7 @@ def import_answers(batch: Batch, files: list[Path], output: Path, options: Answe
             item["lenient"] = lenient = labels[LENIENT].get(item["item"])
             item["strict"] = False if lenient is False else labels[STRICT].get(item["item"])
         write_rows(candidates, _LABELS, output / LABELS_FILE)
-        done = screening.judgements(sheets)
+        done = screening.judgements(submissions)
         again = [items for task, items in batch.tasks.items() if done[task] < batch.record.judgements]
         remove_tree(output / "again")
         if again:
@@ -66,7 +66,7 @@ def import_answers(batch: Batch, files: list[Path], output: Path, options: Answe
         else:
             write_positives(batch, added, output)
             report["bias"] = proposer_bias(batch, added)
-        write_whole(output / "report.json", json.dumps(report, indent=2))
+        atomic_write_text(output / "report.json", json.dumps(report, indent=2))
     return report
 
 
@@ -110,11 +110,11 @@ def _about_annotators(screening: Screening) -> Row:
             "annotator": name,
             "tasks_passed": passed[name],
             "tasks_set_aside": failed[name],
-            "known_right": marks[True],
-            "known_wrong": marks[False],
+            "known_right": known_results[True],
+            "known_wrong": known_results[False],
             "trusted": name not in screening.distrusted,
         }
-        for name, marks in sorted(screening.marks.items())
+        for name, known_results in sorted(screening.known_results.items())
     ]
     return {
         "annotators": annotators,
@@ -133,5 +133,5 @@ def _audit(batch: Batch, candidates: list[Row], level: str, target: float, outpu
     points = precision_by_threshold(batch.record.strata, labels)
     threshold = next((point["threshold"] for point in points if point["low"] >= target), None)
     if points:
-        write_whole(output / "audit.svg", precision_curve(points, target, threshold))
+        atomic_write_text(output / "audit.svg", precision_curve(points, target, threshold))
     return {"target": target, "threshold": threshold, "points": points}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from pairsift.curation.evaluation.labels import positive_pairs
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.curation.verification.batch import CANDIDATE, NEGATIVE, PADDING, POSITIVE, Row, read_rows
 from pairsift.curation.verification.proposing import DEPTH
@@ -21,7 +21,7 @@ LABELS_FILE = "labels.parquet"
 _CANDIDATES_IN_TASK = TASK_SIZE - 2
 
 
-class Known(NamedTuple):
+class KnownPairs(NamedTuple):
     positives: set[Pair]
     # Positives that people have confirmed, or that the user vouches for.
     verified: set[Pair]
@@ -36,8 +36,8 @@ def ids_of(row: Row) -> Pair:
     return row["image_id"], row["caption_id"]
 
 
-def read_known(paths: list[Path]) -> Known:
-    known = Known(set(), set(), set())
+def read_known(paths: list[Path]) -> KnownPairs:
+    known = KnownPairs(set(), set(), set())
     for path in paths:
         positives = set(map(ids_of, positive_pairs(path).to_pylist()))
         known.positives.update(positives)
@@ -51,7 +51,7 @@ def read_known(paths: list[Path]) -> Known:
     return known
 
 
-def add_known_positives(queries: list[Row], known: Known) -> None:
+def add_known_positives(queries: list[Row], known: KnownPairs) -> None:
     by_id = {(query["kind"], query["query"]): query for query in queries}
     for image, caption in sorted(known.positives):
         for key, item in ((("images", image), caption), (("captions", caption), image)):
@@ -59,7 +59,7 @@ def add_known_positives(queries: list[Row], known: Known) -> None:
                 by_id[key]["positives"].append(item)
 
 
-def pooled_candidates(queries: list[Row], proposers: list[str], top: int, known: Known) -> list[Row]:
+def pooled_candidates(queries: list[Row], proposers: list[str], top: int, known: KnownPairs) -> list[Row]:
     pool: dict[Pair, list[Row]] = {}
     for query in queries:
         for proposer, ranking in zip(proposers, query["rankings"], strict=True):
@@ -70,7 +70,7 @@ def pooled_candidates(queries: list[Row], proposers: list[str], top: int, known:
     return [_row(pair, CANDIDATE) | {"proposals": proposals} for pair, proposals in pool.items()]
 
 
-def known_positives(dataset: Dataset, queries: list[Row], known: Known) -> list[Pair]:
+def known_positives(dataset: Snapshot, queries: list[Row], known: KnownPairs) -> list[Pair]:
     """Pairs of the sampled queries where there are any, since a caption seen once among many would stand out."""
     sampled = {pair_of(query, item) for query in queries for item in query["positives"]}
     if verified := _in_dataset(dataset, known.verified):
@@ -127,7 +127,7 @@ def _row(pair: Pair, role: str) -> Row:
     return {"image_id": pair[0], "caption_id": pair[1], "role": role}
 
 
-def _in_dataset(dataset: Dataset, pairs: set[Pair]) -> set[Pair]:
+def _in_dataset(dataset: Snapshot, pairs: set[Pair]) -> set[Pair]:
     if not pairs:
         return pairs
     with open_views(dataset) as connection:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pairsift.curation.index.exact import widened
 from pairsift.curation.index.items import HAS_VECTOR, ID_COLUMN, all_items
 from pairsift.curation.ranking.ranker import Ranker, item_of
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.curation.verification.batch import Row, read_rows, write_rows
 from pairsift.schemas.errors import PairsiftError
@@ -42,7 +42,7 @@ class ProposeTask:
         return self.queries.with_suffix(".ranked")
 
 
-def sample_queries(dataset: Dataset, kind: Modality, count: int, seed: int) -> list[Row]:
+def sample_queries(dataset: Snapshot, kind: Modality, count: int, seed: int) -> list[Row]:
     """Each with the dataset's own positives for it."""
     own, other = ID_COLUMN[kind], ID_COLUMN[OTHER[kind]]
     with open_views(dataset) as connection:
@@ -57,7 +57,7 @@ def sample_queries(dataset: Dataset, kind: Modality, count: int, seed: int) -> l
     return [{"kind": kind, "query": query, "positives": positives or [], "rankings": []} for query, positives in rows]
 
 
-def require_same_pairs(datasets: list[Dataset]) -> None:
+def require_same_pairs(datasets: list[Snapshot]) -> None:
     sums = []
     for dataset in datasets:
         with open_views(dataset.require_pairs()) as connection:
@@ -71,7 +71,7 @@ def require_same_pairs(datasets: list[Dataset]) -> None:
 
 
 def plan_proposals(proposer: Proposer, kind: Modality, ids: list[str], depth: int, folder: Path) -> list[ProposeTask]:
-    table, vectors = all_items(Dataset(proposer.root), kind, ids)
+    table, vectors = all_items(Snapshot(proposer.root), kind, ids)
     rows = [row | {"vector": vector.tobytes()} for row, vector in zip(table.to_pylist(), vectors, strict=True)]
     tasks = []
     for start in range(0, len(rows), _QUERIES_IN_TASK):

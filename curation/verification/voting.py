@@ -1,17 +1,17 @@
 """From the answers that count to one label for each pair, and how well annotators agree."""
 
 from pairsift.curation.verification.batch import CANDIDATE, Batch
-from pairsift.curation.verification.screening import Screening, Sheets
+from pairsift.curation.verification.screening import Screening, Submissions
 from pairsift.schemas.errors import PairsiftError
 
 # For each candidate item, each annotator's answer.
 Votes = dict[str, dict[str, int]]
 
 
-def votes_of(sheets: Sheets, screening: Screening, batch: Batch) -> Votes:
+def votes_of(submissions: Submissions, screening: Screening, batch: Batch) -> Votes:
     votes: Votes = {}
     for annotator, task in sorted(screening.passed):
-        for item, answer in sheets[annotator, task].items():
+        for item, answer in submissions[annotator, task].items():
             if batch.items[item]["role"] == CANDIDATE:
                 votes.setdefault(item, {})[annotator] = answer
     return votes

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from pairsift.curation.images.copies import Copier
-from pairsift.curation.images.decoding import Picture, is_flat
+from pairsift.curation.images.decoding import ImageFile, is_flat
 from pairsift.curation.images.faces import blur_boxes, parse_boxes
 from pairsift.curation.images.resizing import Resize
 from pairsift.schemas.options import ImageOptions
@@ -18,7 +18,7 @@ CAT = pixels(photo()).convert("RGB")
 
 
 def shown(data):
-    image = Image.fromarray(Picture(data, 120_000_000).pixels())
+    image = Image.fromarray(ImageFile(data, 120_000_000).pixels())
     assert image.mode == "RGB"
     return image
 
@@ -60,7 +60,7 @@ def test_exif_orientation(orientation, kind):
     exif = Image.Exif()
     exif[0x0112] = orientation
     data = encoded(CAT, kind, exif=exif)
-    picture, expected = Picture(data, 10**6), ImageOps.exif_transpose(pixels(data))
+    picture, expected = ImageFile(data, 10**6), ImageOps.exif_transpose(pixels(data))
     assert difference(picture.pixels(), expected) == 0
     picture.pixels(scale=0.1)
     assert picture.upright_size == expected.size == (CAT.size[::-1] if orientation > 4 else CAT.size)
@@ -74,7 +74,7 @@ def test_copies_are_img2datasets_byte_for_byte(mode, only_if_bigger):
     settings = {"image_size": 64, "resize_mode": mode, "resize_only_if_bigger": only_if_bigger}
     for size in [(64, 64), (64, 30), (65, 64), *np.random.default_rng(0).integers(9, 200, (40, 2))]:
         data = encoded(CAT.resize(tuple(size)))
-        picture = Picture(data, 10**6)
+        picture = ImageFile(data, 10**6)
         copy = Copier(ImageOptions(**settings)).copy(picture, picture.pixels(), ())
         assert copy == Resizer(**settings)(io.BytesIO(data))[:3]
 
@@ -98,7 +98,7 @@ def claiming(width, height):
 )
 def test_refused_from_the_header(data, reason):
     with pytest.raises(Rejected) as refusal:
-        Picture(data, 120_000_000)
+        ImageFile(data, 120_000_000)
     assert refusal.value.reason == reason
 
 
@@ -121,7 +121,7 @@ def test_lack_of_memory_is_the_files_fault_only_if_its_size_would_fit(monkeypatc
     def fail(*_, error=symptom):
         raise error
 
-    picture = Picture(encoded(CAT, "PNG"), 10**6)
+    picture = ImageFile(encoded(CAT, "PNG"), 10**6)
     monkeypatch.setattr("PIL.ImageFile.ImageFile.load", fail)
     with pytest.raises(Rejected, match=r"far more memory|decoder object"):
         picture.pixels()
@@ -155,7 +155,7 @@ def test_any_jpeg_gives_pillows_pixels_at_any_scale():
         expected = pixels(data)
         if scale <= 0.5:
             expected.draft(None, (int(image.width * scale) + 1, int(image.height * scale) + 1))
-        np.testing.assert_array_equal(Picture(data, 10**6).pixels(scale), expected.convert("RGB"))
+        np.testing.assert_array_equal(ImageFile(data, 10**6).pixels(scale), expected.convert("RGB"))
 
 
 def test_a_cut_jpeg_is_refused_and_one_with_stray_bytes_is_read():

@@ -126,7 +126,7 @@ def test_recall_one_is_exact_search(dataset):
 
 
 def test_plain_ivf_and_encoding_on_dask_workers(dataset, monkeypatch):
-    monkeypatch.setattr(building, "plans", lambda *size: codec.plans(*size)[-1:])
+    monkeypatch.setattr(building, "index_specs", lambda *size: codec.index_specs(*size)[-1:])
     monkeypatch.setattr(building, "_ROWS_IN_TASK", 3000)
     assert pairsift.index(dataset, only="images", rebuild=True, workers=2)["images"].kind == "ivf"
     assert recall(Gallery(dataset).search_vectors(UNSEEN_TEXTS), nearest(UNSEEN_TEXTS, IMAGES)) >= 0.94

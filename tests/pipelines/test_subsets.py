@@ -16,7 +16,7 @@ from playwright.sync_api import sync_playwright
 
 import pairsift
 from pairsift import PairsiftError
-from pairsift.curation.subsets import duplicates, likeness
+from pairsift.curation.subsets import duplicates, near_copies
 from tests.support.commands import needs_chromium, new_page, run
 from tests.support.data import (
     CAPTIONS,
@@ -127,8 +127,8 @@ def test_dedup_keeps_the_best_scored_image_with_all_its_captions(dataset, tmp_pa
 
 
 def test_where_embeddings_leave_doubt_the_pixels_decide(dataset, tmp_path, monkeypatch):
-    monkeypatch.setattr(likeness, "_CERTAIN_COSINE", 2)
-    monkeypatch.setattr(likeness, "_POSSIBLE_COSINE", 0.01)
+    monkeypatch.setattr(near_copies, "_CERTAIN_COSINE", 2)
+    monkeypatch.setattr(near_copies, "_POSSIBLE_COSINE", 0.01)
     assert pairsift.select(dataset, tmp_path / "near", dedup=True).rejects["near_duplicate"] == 2
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 import pairsift
 from pairsift import PairsiftError
+from pairsift.curation.planning import planner
 from pairsift.curation.store.takedowns import Takedowns
 from tests.support.commands import run
 from tests.support.data import bytes_in, dataset_rows, encoded, outcomes, small_jpeg, write_list

@@ -10,7 +10,7 @@ from dask.system import cpu_count
 
 import pairsift
 from pairsift.pipelines.each import run_each
-from pairsift.runners.placement import Placement, place
+from pairsift.runners.placement import Placement, choose_placement
 from pairsift.schemas.options import RunOptions
 from tests.support.data import dataset_rows, small_jpeg
 from tests.support.models import local_model
@@ -34,7 +34,7 @@ def notes(tmp_path, placement, count):
 
 
 def test_a_portable_runner_spreads_tasks_over_processes_that_share_the_machine(tmp_path):
-    found = notes(tmp_path, place(RunOptions(**PORTABLE), 40, 1), 40)
+    found = notes(tmp_path, choose_placement(RunOptions(**PORTABLE), 40, 1), 40)
     by_process = Counter((note["pid"], note["number"]) for note in found)
     assert sorted(number for _, number in by_process) == [0, 1] and min(by_process.values()) >= 10
     assert {note["cores"] for note in found} == {note["blas"] for note in found} == {max(1, cpu_count() // 2)}

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pairsift
-from pairsift.curation.io.files import create_once, location, open_sparingly, read_spans
+from pairsift.curation.io.files import create_once, location, open_file, read_spans
 from pairsift.curation.io.read_cache import ReadCache
-from pairsift.curation.store import dataset as datasets
+from pairsift.curation.store import snapshot
 from tests.support.cluster import free_port, relay, s3_environment, s3_server
 from tests.support.data import bytes_in, photo
 from tests.support.embeddings import import_synthetic, synthetic, write_part
@@ -62,7 +62,7 @@ def test_a_small_subset_fetches_only_its_own_images(sent, bucket, tmp_path):
 def test_any_reads_give_the_files_bytes(bucket):
     chance = random.Random(0)
     (path := bucket / "file").write_bytes(content := chance.randbytes(5000))
-    with open_sparingly(path) as file:
+    with open_file(path) as file:
         for _ in range(150):
             start = file.seek(chance.randrange(5200)) if chance.random() < 0.2 else file.tell()
             assert file.read(length := chance.randrange(400)) == content[start : start + length]
@@ -87,7 +87,7 @@ def test_a_gallery_reloads_only_after_a_change_and_another_machine_forgets_a_tak
     images, texts = synthetic(300, seed=0)
     import_synthetic(write_part(tmp_path / "given", 0, images, texts), bucket)
     pairsift.index(bucket, only="images")
-    monkeypatch.setattr(datasets, "SECONDS_BETWEEN_REMOTE_LOOKS", 0)
+    monkeypatch.setattr(snapshot, "SECONDS_BETWEEN_REMOTE_LOOKS", 0)
     with monkeypatch.context() as elsewhere:
         elsewhere.setenv("XDG_CACHE_HOME", str(other := tmp_path / "another machine"))
         gallery = pairsift.Gallery(bucket)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import pairsift
-from pairsift.pipelines import embeddings
+from pairsift.pipelines import import_embeddings as embeddings
 
 MODEL = "ViT-B-32/openai"
 _SPACE = np.random.default_rng(0)

@@ -7,40 +7,41 @@ from collections import Counter
 
 from pairsift.curation.verification.answers import LogEntry, folded, read_log
 from pairsift.curation.verification.batch import Batch, Row
-from pairsift.curation.verification.screening import screen, sheets_of
+from pairsift.curation.verification.screening import screen, submissions_of
 from pairsift.schemas.verification import TASK_SIZE
 
 # A task left untouched for this long is offered to others too.
 HELD_SECONDS = 900
 
 
-class Desk:
+class TaskQueue:
     def __init__(self, batch: Batch) -> None:
-        self._batch, self._sheets = batch, sheets_of(read_log(batch.log), batch)
-        self._touched = dict.fromkeys(self._sheets, time.monotonic())
+        self._batch, self._submissions = batch, submissions_of(read_log(batch.log), batch)
+        self._touched = dict.fromkeys(self._submissions, time.monotonic())
         self._working = threading.Lock()
 
     def next_task(self, name: str) -> Row:
         """The annotator's unfinished task, or else one that still lacks judgements that count."""
         annotator, record = folded(name), self._batch.record
         with self._working:
-            done = screen(self._sheets, self._batch).judgements(self._sheets)
-            unfinished = [work for work, sheet in self._sheets.items() if len(sheet) < TASK_SIZE]
+            done = screen(self._submissions, self._batch).judgements(self._submissions)
+            unfinished = [work for work, submission in self._submissions.items() if len(submission) < TASK_SIZE]
             held = Counter(work[1] for work in unfinished if time.monotonic() < self._touched[work] + HELD_SECONDS)
             fresh = (
                 task
                 for task in self._batch.tasks
-                if (annotator, task) not in self._sheets and done[task] + held[task] < record.judgements
+                if (annotator, task) not in self._submissions and done[task] + held[task] < record.judgements
             )
             task = next((task for owner, task in unfinished if owner == annotator), None) or next(fresh, None)
-            sheet = self._sheet(annotator, task) if task else {}
+            submission = self._submission(annotator, task) if task else {}
             return {
                 "items": [
-                    {name: item[name] for name in ("item", "image", "caption")} | {"answer": sheet.get(item["item"])}
+                    {name: item[name] for name in ("item", "image", "caption")}
+                    | {"answer": submission.get(item["item"])}
                     for item in (self._batch.tasks[task] if task else ())
                 ],
                 # Every finished task, passed or not: a count of those that passed would give the known answers away.
-                "finished": sum(len(sheet) == TASK_SIZE for sheet in self._sheets.values()),
+                "finished": sum(len(submission) == TASK_SIZE for submission in self._submissions.values()),
                 "wanted": record.tasks * record.judgements,
             }
 
@@ -51,11 +52,11 @@ class Desk:
                 log.write(b"\n" + entry.model_dump_json().encode())  # the break comes first, to end a line that was cut
                 log.flush()
                 os.fsync(log.fileno())
-            sheet = self._sheet(folded(entry.annotator), task)
-            sheet.pop(entry.item, None)
+            submission = self._submission(folded(entry.annotator), task)
+            submission.pop(entry.item, None)
             if entry.answer:
-                sheet[entry.item] = entry.answer
+                submission[entry.item] = entry.answer
 
-    def _sheet(self, annotator: str, task: str) -> dict[str, int]:
+    def _submission(self, annotator: str, task: str) -> dict[str, int]:
         self._touched[annotator, task] = time.monotonic()
-        return self._sheets.setdefault((annotator, task), {})
+        return self._submissions.setdefault((annotator, task), {})

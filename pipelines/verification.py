@@ -8,17 +8,17 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from pairsift.curation.io.files import location, remove_tree
-from pairsift.curation.io.read_cache import fetching_once
+from pairsift.curation.io.read_cache import caching_remote_reads
 from pairsift.curation.ranking.ranker import Ranker, bank_for
-from pairsift.curation.store.claims import claimed
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.claims import claim_folder
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.verification import packing, proposing
 from pairsift.curation.verification.audit import sample_bands
 from pairsift.curation.verification.batch import Batch, Row, by_task, read_rows
 from pairsift.curation.verification.handouts import add_content, write_handouts
 from pairsift.pipelines.each import run_each
 from pairsift.pipelines.progress import Progress
-from pairsift.runners.placement import place
+from pairsift.runners.placement import choose_placement
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import RankingOptions
 from pairsift.schemas.index import MODALITIES
@@ -29,8 +29,8 @@ SECONDS_PER_JUDGEMENT = 5
 _CORES_PER_WORKER = 16
 
 
-@fetching_once()
-def export_batch(datasets: list[Dataset], output: Path, options: BatchOptions, progress: Progress) -> BatchRecord:
+@caching_remote_reads()
+def export_batch(datasets: list[Snapshot], output: Path, options: BatchOptions, progress: Progress) -> BatchRecord:
     progress.stage("Sampling")
     proposing.require_same_pairs(datasets)
     first, batch, proposers = datasets[0], Batch(output), _proposers(datasets, options)
@@ -40,7 +40,7 @@ def export_batch(datasets: list[Dataset], output: Path, options: BatchOptions, p
     # Annotators have no dataset, so they cannot work this out, nor anything that is drawn from it.
     secret = hashlib.sha256(origin.encode()).hexdigest()
     strata, candidates = sample_bands(first, options.pairs, options.seed) if options.audit else ([], [])
-    with claimed(output, batch=secret):
+    with claim_folder(output, batch=secret):
         if batch.is_written:
             return batch.record
         queries = [
@@ -73,7 +73,7 @@ def export_batch(datasets: list[Dataset], output: Path, options: BatchOptions, p
     return record
 
 
-def _proposers(datasets: list[Dataset], options: BatchOptions) -> list[proposing.Proposer]:
+def _proposers(datasets: list[Snapshot], options: BatchOptions) -> list[proposing.Proposer]:
     """Each dataset by its plain cosine; and, if ranking options were given, the first again with those."""
     plain = RankingOptions(device=options.device, precision=options.precision)
     rankers = [(dataset.root.name, dataset, plain) for dataset in datasets]
@@ -100,7 +100,7 @@ def _rank(queries: list[Row], proposers: list[proposing.Proposer], staging: Path
                 proposer, kind, [n for own, n in by_id if own == kind], depth, staging / str(number)
             )
         ]
-        run_each(partial(_propose, uuid.uuid4().hex), tasks, place(options, len(tasks), _CORES_PER_WORKER))
+        run_each(partial(_propose, uuid.uuid4().hex), tasks, choose_placement(options, len(tasks), _CORES_PER_WORKER))
         for task in tasks:
             for row in read_rows(task.rankings):
                 by_id[task.kind, row["query"]]["rankings"].append(row["ranking"])
@@ -111,7 +111,7 @@ def _rank(queries: list[Row], proposers: list[proposing.Proposer], staging: Path
 
 @lru_cache(maxsize=1)
 def _ranker(root: Path, ranking: str, _run: str) -> Ranker:
-    return Ranker(Dataset(root), RankingOptions.model_validate_json(ranking))
+    return Ranker(Snapshot(root), RankingOptions.model_validate_json(ranking))
 
 
 def _propose(run: str, task: proposing.ProposeTask) -> None:

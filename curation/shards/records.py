@@ -3,21 +3,21 @@
 from typing import NamedTuple
 
 from pairsift.curation.sources.payloads import Payload
-from pairsift.curation.store.layout import Result
+from pairsift.curation.store.layout import RowResult
 from pairsift.schemas.reasons import Rejected
 
 
-class Row(NamedTuple):
+class InputRow(NamedTuple):
     position: int
     caption: str | None
     listed_sha256: str | None
     listed_boxes: object
 
 
-class Item(NamedTuple):
+class InputImage(NamedTuple):
     """One image, and the rows of a shard that show it."""
 
-    rows: list[Row]
+    rows: list[InputRow]
     payload: Payload
     # What an earlier download recorded of the original, as JSON.
     provenance: str | None
@@ -25,9 +25,9 @@ class Item(NamedTuple):
 
 class Outcome(NamedTuple):
     position: int
-    result: Result
+    result: RowResult
     image: bytes | None = None
 
 
-def rejection(position: int, problem: Rejected, known: Result | None = None) -> Outcome:
+def rejection(position: int, problem: Rejected, known: RowResult | None = None) -> Outcome:
     return Outcome(position, (known or {}) | {"reason": problem.reason, "detail": problem.detail})

@@ -10,10 +10,10 @@ import pyarrow as pa
 from pairsift.curation.fetch.fetcher import Fetcher
 from pairsift.curation.io.errors import reading
 from pairsift.curation.io.tables import as_text
-from pairsift.curation.shards.items import Item, Outcome, Row, rejection
 from pairsift.curation.shards.job import Job, ShardTask
+from pairsift.curation.shards.records import InputImage, InputRow, Outcome, rejection
+from pairsift.curation.shards.resources import WorkerResources
 from pairsift.curation.shards.stopwatch import Stopwatch
-from pairsift.curation.shards.workshop import Workshop
 from pairsift.curation.sources.columns import source_name
 from pairsift.curation.sources.packed import parquet_images
 from pairsift.curation.sources.payloads import ArchiveMember, InMemory, LocalFile, Payload, downloaded
@@ -25,7 +25,7 @@ Arrival = tuple[int, Payload | Rejected] | None
 _CHUNK_BYTES = 8_000_000
 
 
-class Place(NamedTuple):
+class ImageLocation(NamedTuple):
     path: str
     offset: int | None
     length: int | None
@@ -36,28 +36,28 @@ def image_outcomes(
     positions: list[int],
     job: Job,
     task: ShardTask,
-    workshop: Workshop,
+    resources: WorkerResources,
     stopwatch: Stopwatch,
     on_room: Callable[[], None],
 ) -> Generator[list[Outcome]]:
     """The outcomes of the rows at `positions`. Calls `on_room` once the cores have room for another shard."""
     groups, provenances = _rows_by_image(plan, positions, job)
-    rows_of, stages = list(groups.values()), workshop.stages
-    work = workshop.work_for_shard(stopwatch)
+    rows_of, stages = list(groups.values()), resources.stages
+    work = resources.work_for_shard(stopwatch)
     chunk_size = min(stages.chunk_size, -(-len(groups) // stages.cores))  # every core has a share of a small shard
     # Stands in for the size of a file that has not been opened yet.
     stored_bytes = _CHUNK_BYTES // 8
 
-    def chunks(arrivals: Iterator[Arrival]) -> Iterator[tuple[list[Item], list[Outcome]] | None]:
+    def chunks(arrivals: Iterator[Arrival]) -> Iterator[tuple[list[InputImage], list[Outcome]] | None]:
         """Images, each time with the rows whose download has failed meanwhile."""
-        chunk, failed, size = list[Item](), list[Outcome](), 0
+        chunk, failed, size = list[InputImage](), list[Outcome](), 0
         for arrival in arrivals:
             if arrival is not None:
                 number, payload = arrival
                 if isinstance(payload, Rejected):
                     failed.extend(rejection(row.position, payload) for row in rows_of[number])
                 else:
-                    chunk.append(Item(rows_of[number], payload, provenances[number]))
+                    chunk.append(InputImage(rows_of[number], payload, provenances[number]))
                     size += payload.size or stored_bytes
             is_full = len(chunk) >= chunk_size or size > _CHUNK_BYTES
             if (chunk or failed) and (arrival is None or is_full or len(failed) >= stages.chunk_size):
@@ -69,46 +69,50 @@ def image_outcomes(
         on_room()
         yield chunk, failed
 
-    with closing(_arrivals(list(groups), task, workshop.fetcher, stopwatch)) as arrivals:
+    with closing(_arrivals(list(groups), task, resources.fetcher, stopwatch)) as arrivals:
         for outcomes in stages.map(lambda chunk: work(chunk[0]) + chunk[1], chunks(arrivals)):
             stored_bytes = sum(len(outcome.image or b"") for outcome in outcomes) // max(1, len(outcomes))
             yield outcomes
 
 
-def _rows_by_image(plan: pa.Table, positions: list[int], job: Job) -> tuple[dict[Place, list[Row]], list[str | None]]:
+def _rows_by_image(
+    plan: pa.Table, positions: list[int], job: Job
+) -> tuple[dict[ImageLocation, list[InputRow]], list[str | None]]:
     table = plan.take(pa.array(positions, pa.int64()))
     hashes, boxes = (source_name(name) for name in (job.options.hash_col, job.options.bbox_col))
     nothing = [None] * len(table)
     listed_hashes = as_text(table[hashes]).to_pylist() if hashes in table.column_names else nothing
     listed_boxes = table[boxes].to_pylist() if boxes in table.column_names else nothing
-    rows = map(Row, positions, table["caption"].to_pylist(), listed_hashes, listed_boxes)
+    rows = map(InputRow, positions, table["caption"].to_pylist(), listed_hashes, listed_boxes)
     columns = (table[name].to_pylist() for name in ("url", "member", "offset", "length", "provenance"))
-    groups: dict[Place, list[Row]] = {}
+    groups: dict[ImageLocation, list[InputRow]] = {}
     provenances = []
     for row, url, member, offset, length, provenance in zip(rows, *columns, strict=True):
-        place = Place(member or url or "", offset, length)
-        if place not in groups:
+        image = ImageLocation(member or url or "", offset, length)
+        if image not in groups:
             provenances.append(provenance)
-        groups.setdefault(place, []).append(row)
+        groups.setdefault(image, []).append(row)
     return groups, provenances
 
 
-def _arrivals(places: list[Place], task: ShardTask, fetcher: Fetcher, stopwatch: Stopwatch) -> Generator[Arrival]:
+def _arrivals(
+    images: list[ImageLocation], task: ShardTask, fetcher: Fetcher, stopwatch: Stopwatch
+) -> Generator[Arrival]:
     kind, location = task.input.kind, task.location
-    if not places:
+    if not images:
         return
     if kind == "urls":
-        yield from _downloads([place.path for place in places], fetcher, stopwatch)
+        yield from _downloads([image.path for image in images], fetcher, stopwatch)
         return
     assert location
     if kind == "files":
-        yield from enumerate(LocalFile(location, place.path) for place in places)
+        yield from enumerate(LocalFile(location, image.path) for image in images)
     elif kind == "parquet":
-        numbers = {place.offset or 0: number for number, place in enumerate(places)}
+        numbers = {image.offset or 0: number for number, image in enumerate(images)}
         with reading(location):
             yield from ((numbers[row], InMemory(cell)) for row, cell in parquet_images(location, numbers))
     else:
-        yield from enumerate(ArchiveMember(location, place.offset or 0, place.length or 0) for place in places)
+        yield from enumerate(ArchiveMember(location, image.offset or 0, image.length or 0) for image in images)
 
 
 def _downloads(urls: list[str], fetcher: Fetcher, stopwatch: Stopwatch) -> Generator[Arrival]:

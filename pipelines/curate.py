@@ -15,7 +15,7 @@ from pairsift.curation.fetch.guards import read_domains
 from pairsift.curation.filters.rows import Condition
 from pairsift.curation.io.errors import reading
 from pairsift.curation.io.files import is_remote, location
-from pairsift.curation.io.read_cache import fetching_once
+from pairsift.curation.io.read_cache import caching_remote_reads
 from pairsift.curation.sources.columns import NO_COLUMN, source_name
 from pairsift.curation.sources.discovery import open_sources
 from pairsift.curation.sources.source import Source
@@ -23,18 +23,18 @@ from pairsift.curation.store.dataset_layout import DatasetLayout
 from pairsift.curation.store.download_layout import DownloadLayout
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.takedown_lists import read_takedown_list
-from pairsift.pipelines.collect import Collection
+from pairsift.pipelines.ingest import IngestRun
 from pairsift.pipelines.progress import Progress
-from pairsift.runners.placement import place
+from pairsift.runners.placement import choose_placement
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import Manifest
 from pairsift.schemas.options import (
     DEFAULT_MODEL,
     DEFAULT_THRESHOLD,
     RECIPES,
-    CollectOptions,
     CurateOptions,
     DownloadOptions,
+    IngestOptions,
     ModelOptions,
     RunOptions,
     flag,
@@ -46,7 +46,7 @@ _CORES_FOR_A_CPU_MODEL, _CORES_FOR_IMAGES = 16, 4
 _SHAPE_THE_ROWS = {"allow_private_hosts", "user_agent_token", "timeout", "max_bytes", "max_pixels", "keep_going"}
 
 
-@fetching_once()  # a list is sniffed, hashed and then parsed
+@caching_remote_reads()  # a list is sniffed, hashed and then parsed
 def curate(inputs: Sequence[str | Path], output: Path, options: CurateOptions, progress: Progress) -> Summary:
     started = time.monotonic()
     folder = OutputFolder(output, output)
@@ -62,12 +62,12 @@ def curate(inputs: Sequence[str | Path], output: Path, options: CurateOptions, p
     wanted.run_options = _run_options(options, sources)
 
     layout, cores = DatasetLayout(options.encode_format), cores_for_model(checkpoint, options, options)
-    collection = Collection(folder, layout, options, checkpoint, cores, progress, blocklist)
-    counts, processed = collection.run(sources, wanted)
-    return Summary.of(output, counts, processed, threshold, time.monotonic() - started, collection.bottleneck)
+    run = IngestRun(folder, layout, options, checkpoint, cores, progress, blocklist)
+    counts, processed = run.run(sources, wanted)
+    return Summary.of(output, counts, processed, threshold, time.monotonic() - started, run.bottleneck)
 
 
-@fetching_once()
+@caching_remote_reads()
 def download(inputs: Sequence[str | Path], output: Path, options: DownloadOptions, progress: Progress) -> Summary:
     started = time.monotonic()
     # img2dataset takes every JSON file at the top of its folder for a shard's marker.
@@ -77,9 +77,9 @@ def download(inputs: Sequence[str | Path], output: Path, options: DownloadOption
     if layout.additional_columns:
         layout.check_columns([name for source in sources for name in _first_rows(source).column_names])
     wanted = Manifest(kind="download", settings=options.identity())
-    collection = Collection(folder, layout, options, None, _CORES_FOR_IMAGES, progress)
-    counts, processed = collection.run(sources, wanted)
-    return Summary.of(output, counts, processed, None, time.monotonic() - started, collection.bottleneck)
+    run = IngestRun(folder, layout, options, None, _CORES_FOR_IMAGES, progress)
+    counts, processed = run.run(sources, wanted)
+    return Summary.of(output, counts, processed, None, time.monotonic() - started, run.bottleneck)
 
 
 def cores_for_model(checkpoint: Checkpoint, options: ModelOptions, running: RunOptions) -> int:
@@ -96,11 +96,11 @@ def cores_for_model(checkpoint: Checkpoint, options: ModelOptions, running: RunO
 
 
 def _checked_sources(
-    inputs: Sequence[str | Path], output: Path, options: CollectOptions, need_caption: bool
+    inputs: Sequence[str | Path], output: Path, options: IngestOptions, need_caption: bool
 ) -> list[Source]:
     sources = open_sources(inputs, options, need_caption, output)
     read_domains(options.block_domains)
-    place(options, 1, 1)
+    choose_placement(options, 1, 1)
     named = {name: getattr(options, name) for name in ("bbox_col", "hash_col") if name in options.model_fields_set}
     for source in sources if options.where or named else ():
         rows = _first_rows(source)

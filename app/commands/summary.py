@@ -17,15 +17,15 @@ _LIMITS = {
 }
 
 
-def close_with(summary: Summary, as_json: bool) -> None:
+def finish_with(summary: Summary, as_json: bool) -> None:
     if as_json:
         print(summary.model_dump_json(indent=2))
     else:
         print_summary(summary)
 
 
-def close_after_fetching(summary: Summary, as_json: bool) -> None:
-    close_with(summary, as_json)
+def finish_after_fetching(summary: Summary, as_json: bool) -> None:
+    finish_with(summary, as_json)
     if problem := _nothing_fetched(summary):
         raise SystemExit(f"Error: {problem}")
 

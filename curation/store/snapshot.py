@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import file_sizes, is_remote, open_sparingly
+from pairsift.curation.io.files import file_sizes, is_remote, open_file
 from pairsift.curation.store.dataset_layout import shard_files
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.index_cache import drop_stale_copies
@@ -33,7 +33,7 @@ def read_dataset_manifest(root: Path) -> tuple[Manifest, ModelRecord]:
     return manifest, manifest.model
 
 
-class Dataset:
+class Snapshot:
     """The committed shards of a dataset at one moment."""
 
     def __init__(self, root: Path) -> None:
@@ -77,22 +77,22 @@ class Dataset:
     def has_images(self) -> bool:
         return "encode_format" in self.manifest.settings
 
-    def require_finished(self) -> "Dataset":
+    def require_finished(self) -> "Snapshot":
         if left := self.manifest.shards - len(self.generations):
             raise PairsiftError(f"{self.root} has {left:,} unfinished shards. Run the command that made it again.")
         return self
 
-    def require_pairs(self) -> "Dataset":
+    def require_pairs(self) -> "Snapshot":
         if not self.require_finished().pairs:
             raise PairsiftError(f"{self.root} has no pairs. `pairsift report` shows why.")
         return self
 
-    def require_images(self) -> "Dataset":
+    def require_images(self) -> "Snapshot":
         if not self.has_images:
             raise PairsiftError(f"{self.root} was imported from embeddings and has no images. Use a curated dataset.")
         return self
 
-    def require_model_of(self, other: "Dataset") -> "Dataset":
+    def require_model_of(self, other: "Snapshot") -> "Snapshot":
         if not self.model.same_as(other.model):
             raise PairsiftError(
                 f"{self.root} and {other.root} were embedded by different models. "
@@ -117,7 +117,7 @@ class Dataset:
 
     def read(self, shard: int, columns: Sequence[str] | None = None, without: Sequence[str] = ()) -> pa.Table:
         path = self.stored(shard).pairs
-        with reading(path), open_sparingly(path) if is_remote(path) else pa.OSFile(str(path)) as opened:
+        with reading(path), open_file(path) if is_remote(path) else pa.OSFile(str(path)) as opened:
             if opened.seek(0, os.SEEK_END) != self._lengths[shard]:
                 raise self._changed()
             file = pq.ParquetFile(opened)
@@ -140,7 +140,7 @@ class Dataset:
 
 
 def vector_column(vectors: NDArray[np.floating], present: NDArray[np.bool_] | None = None) -> pa.Array:
-    """The inverse of `Dataset.vectors`: one vector for each row that is `present`."""
+    """The inverse of `Snapshot.vectors`: one vector for each row that is `present`."""
     present = np.ones(len(vectors), bool) if present is None else present
     offsets = np.concatenate([[0], np.cumsum(present)]).astype(np.int32) * vectors.shape[1]
     return pa.ListArray.from_arrays(offsets, vectors.astype(np.float16).ravel(), mask=pa.array(~present))

@@ -11,15 +11,15 @@ from pairsift.curation.encoders.encoder import load_encoder
 from pairsift.curation.io.errors import reading
 from pairsift.curation.planning.plan_files import planned_rows
 from pairsift.curation.planning.planner import plan_inputs
-from pairsift.curation.planning.resuming import begin
+from pairsift.curation.planning.resuming import resume_or_start
 from pairsift.curation.shards.importing import ImportTask, import_shard, unit_vectors
 from pairsift.curation.sources.embeddings import EmbeddingSource, open_embeddings
-from pairsift.curation.store.damage import generation_to_write, survey
+from pairsift.curation.store.damage import generation_to_write, read_shard_states
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.source_columns import stored_schema
 from pairsift.pipelines.derived import finish
 from pairsift.pipelines.each import run_shard_work
-from pairsift.pipelines.progress import Progress, committing
+from pairsift.pipelines.progress import Progress, tracking_commits
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import ImportOptions
 from pairsift.schemas.manifest import Manifest
@@ -34,11 +34,11 @@ def import_embeddings(inputs: Sequence[str], output: Path, options: ImportOption
     _check_model(sources, checkpoint, options)
     settings = {"shard_size": options.shard_size, "repeats": "pair"}
     with folder.exclusive():
-        manifest = begin(folder, Manifest(kind="imported", model=checkpoint.record, settings=settings))
+        manifest = resume_or_start(folder, Manifest(kind="imported", model=checkpoint.record, settings=settings))
         progress.stage("Reading the metadata")
         locations = plan_inputs(folder, manifest, sources, progress.advance)
         by_location, schema = {source.location: source for source in sources}, stored_schema(manifest)
-        tasks, states = [], survey(folder)[0]
+        tasks, states = [], read_shard_states(folder)[0]
         for position, record in enumerate(manifest.inputs):
             for shard in record.shards():
                 if (generation := generation_to_write(states, shard)) is None:
@@ -49,7 +49,7 @@ def import_embeddings(inputs: Sequence[str], output: Path, options: ImportOption
                 arrays = (source.images, source.texts)
                 tasks.append(ImportTask(folder, shard, generation, options.shard_size, schema, record.name, *arrays))
         rows = planned_rows(folder, manifest, (task.shard for task in tasks))
-        with committing(folder, "Writing shards", rows, len(tasks), progress):
+        with tracking_commits(folder, "Writing shards", rows, len(tasks), progress):
             run_shard_work(import_shard, tasks, options)
         counts = finish(folder, options, progress)
     return Summary.of(output, counts, rows, None, time.monotonic() - started)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from pairsift.api.calls import Inputs, names, running
+from pairsift.api.calls import Inputs, names, showing_progress
 from pairsift.curation.io.files import PathLike, location
 from pairsift.img2dataset_flags import translate
 from pairsift.schemas.errors import PairsiftError
@@ -19,10 +19,10 @@ def curate(inputs: Inputs, output: PathLike, **options: Any) -> Summary:
     `threshold=None` or `allow_private_hosts=True`. Raises PairsiftError for what the caller can fix.
     """
     settings = CurateOptions.parse(options)
-    with running() as progress:
-        from pairsift.pipelines import jobs
+    with showing_progress() as progress:
+        from pairsift.pipelines import curate as pipeline
 
-        return jobs.curate(names(inputs), location(output), settings, progress)
+        return pipeline.curate(names(inputs), location(output), settings, progress)
 
 
 def download(inputs: Inputs = (), output: PathLike | None = None, **options: Any) -> Summary:
@@ -35,19 +35,19 @@ def download(inputs: Inputs = (), output: PathLike | None = None, **options: Any
     if output is None:
         raise PairsiftError("Name the output folder with -o.")
     settings = DownloadOptions.parse(options)
-    with running() as progress:
-        from pairsift.pipelines import jobs
+    with showing_progress() as progress:
+        from pairsift.pipelines import curate as pipeline
 
-        return jobs.download(names(inputs), location(output), settings, progress)
+        return pipeline.download(names(inputs), location(output), settings, progress)
 
 
 def import_embeddings(inputs: Inputs, output: PathLike, **options: Any) -> Summary:
     """Make a dataset from clip-retrieval's folders or DataComp's `.npz` files. `model` is required."""
     settings = ImportOptions.parse(options)
-    with running() as progress:
-        from pairsift.pipelines import embeddings
+    with showing_progress() as progress:
+        from pairsift.pipelines import import_embeddings as pipeline
 
-        return embeddings.import_embeddings(names(inputs), location(output), settings, progress)
+        return pipeline.import_embeddings(names(inputs), location(output), settings, progress)
 
 
 def demo(output: PathLike = "pairsift-demo") -> Summary:

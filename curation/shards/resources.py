@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from pairsift.curation.fetch.fetcher import Fetcher
 from pairsift.curation.io.files import is_remote
 from pairsift.curation.shards.activity import Activity
-from pairsift.curation.shards.items import Item, Outcome
 from pairsift.curation.shards.job import Job
 from pairsift.curation.shards.memory import HeapTrimmer
+from pairsift.curation.shards.records import InputImage, Outcome
 from pairsift.curation.shards.saving import ShardDecoder
 from pairsift.curation.shards.stages import Stages
 from pairsift.curation.shards.stopwatch import Stopwatch
@@ -24,7 +24,7 @@ from pairsift.schemas.summary import Cause
 _CORES_FOR_AN_EVENT_LOOP = 3
 
 
-class Workshop:
+class WorkerResources:
     def __init__(self, job: Job, cores: int, number: int) -> None:
         """`number` tells apart the workers of one machine."""
         self._job, self._encoder, self.closed = job, None, False
@@ -47,7 +47,7 @@ class Workshop:
         self._open_shards: set[Future[None]] = set()
         self._activity, self._reported_at, self._started_at = Activity(), time.monotonic(), 0.0
 
-    def work_for_shard(self, stopwatch: Stopwatch) -> Callable[[Sequence[Item]], list[Outcome]]:
+    def work_for_shard(self, stopwatch: Stopwatch) -> Callable[[Sequence[InputImage]], list[Outcome]]:
         decoder = ShardDecoder(self.stages.decoders, self._job.options, self.takedowns, stopwatch)
         if self._encoder is None:
             return decoder.save

@@ -11,7 +11,7 @@ from PIL import Image
 
 from pairsift.curation.index.exact import Floats
 from pairsift.curation.index.items import Positions, rows_by_shard
-from pairsift.curation.store.dataset import Dataset
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.stored_shard import IMAGE_COLUMNS, StoredImage
 from pairsift.schemas.errors import PairsiftError
 
@@ -21,31 +21,31 @@ _SIDE, _CROPPED_SIDES, _MARGIN = 48, (48, 46, 44, 42, 40, 38), 5
 _PAIRS_AT_A_TIME = 10_000
 
 
-class Likeness(NamedTuple):
+class NearCopyRule(NamedTuple):
     """Cosines. Between the two, the stored images decide."""
 
     possible: float
     certain: float
 
     @classmethod
-    def of(cls, cosine: float | None, *datasets: Dataset) -> "Likeness":
+    def of(cls, cosine: float | None, *datasets: Snapshot) -> "NearCopyRule":
         if cosine is None and all(dataset.has_images for dataset in datasets):
             return cls(_POSSIBLE_COSINE, _CERTAIN_COSINE)
         return cls(cosine or _CERTAIN_COSINE, cosine or _CERTAIN_COSINE)
 
-    def holds(self, cosines: Floats, *sides: tuple[Dataset, Positions]) -> NDArray[np.bool_]:
-        """For pairs of images, with the dataset and the places of each side."""
+    def holds(self, cosines: Floats, *sides: tuple[Snapshot, Positions]) -> NDArray[np.bool_]:
+        """For pairs of images, with the dataset and the row ids of each side."""
         alike = cosines >= self.certain
         doubtful = np.flatnonzero(~alike & (cosines >= self.possible))
         with ThreadPoolExecutor() as pool:
             for start in range(0, len(doubtful), _PAIRS_AT_A_TIME):
                 rows = doubtful[start : start + _PAIRS_AT_A_TIME]
-                alike[rows] = list(pool.map(_same_picture, *(_stored(own, places[rows]) for own, places in sides)))
+                alike[rows] = list(pool.map(_same_picture, *(_stored(own, row_ids[rows]) for own, row_ids in sides)))
         return alike
 
 
-def _stored(dataset: Dataset, places: Positions) -> list[StoredImage]:
-    distinct, order = np.unique(places, return_inverse=True)
+def _stored(dataset: Snapshot, row_ids: Positions) -> list[StoredImage]:
+    distinct, order = np.unique(row_ids, return_inverse=True)
     found = [
         StoredImage(dataset.stored(shard).images, **row)
         for shard, rows in rows_by_shard(dataset, distinct)

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pairsift.curation.encoders.phrases import phrase_embedder
-from pairsift.curation.io.files import drafting
+from pairsift.curation.io.files import atomic_write
 from pairsift.curation.io.parquet import read_table
 from pairsift.curation.io.sql import quoted_text
 from pairsift.curation.shards.deriving import verdicts_path
-from pairsift.curation.store.dataset import Dataset
 from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.curation.store.views import ROW_BITS, open_views
 from pairsift.schemas.dataset_options import SelectOptions
@@ -22,73 +22,77 @@ from pairsift.schemas.options import DEFAULT_MODEL
 from pairsift.schemas.reasons import Reason
 
 
-def check_rules(dataset: Dataset, options: SelectOptions) -> None:
+def check_rules(dataset: Snapshot, options: SelectOptions) -> None:
     """Before the output is begun, so that a mistyped rule does not claim the folder."""
     if (options.dedup or options.exclude) and options.cosine is None and dataset.model.name != DEFAULT_MODEL:
         raise PairsiftError(f"How alike near-copies are depends on the model. Give --cosine for {dataset.model.name}.")
     if options.where:
         with open_views(dataset, phrase_embedder(dataset.model, options)) as connection:
-            _passing(connection, options.where, "(FROM placed_pairs LIMIT 100)")
+            _passing(connection, options.where, "(FROM numbered_pairs LIMIT 100)")
 
 
-def write_verdicts(dataset: Dataset, others: dict[str, Dataset], options: SelectOptions, folder: OutputFolder) -> None:
+def write_verdicts(
+    dataset: Snapshot, others: dict[str, Snapshot], options: SelectOptions, folder: OutputFolder
+) -> None:
     with open_views(dataset, phrase_embedder(dataset.model, options)) as connection:
         connection.execute("""
-            CREATE TEMP TABLE verdicts (place BIGINT, reason TEXT, detail TEXT);
-            CREATE TEMP VIEW remaining AS FROM placed_pairs ANTI JOIN verdicts USING (place)
+            CREATE TEMP TABLE verdicts (row_id BIGINT, reason TEXT, detail TEXT);
+            CREATE TEMP VIEW remaining AS FROM numbered_pairs ANTI JOIN verdicts USING (row_id)
         """)
         _by_column(connection, dataset, options)
         if others or options.dedup:
-            _by_likeness(connection, dataset, others, options)
+            _by_copies(connection, dataset, others, options)
         if options.sample:
             left = dataset.pairs - connection.execute("SELECT count(*) FROM verdicts").fetchall()[0][0]
             count = round(options.sample * left if options.sample < 1 else options.sample)
-            rest = f"(SELECT place FROM remaining ORDER BY md5('{options.seed} ' || uid), place OFFSET {count})"
+            rest = f"(SELECT row_id FROM remaining ORDER BY md5('{options.seed} ' || uid), row_id OFFSET {count})"
             _drop(connection, rest, Reason.NOT_SAMPLED)
-        connection.execute("CREATE TEMP TABLE ordered AS FROM verdicts ORDER BY place")
+        connection.execute("CREATE TEMP TABLE ordered AS FROM verdicts ORDER BY row_id")
         for position, (shard, size) in enumerate(dataset.sizes.items()):
             start = position << ROW_BITS
             verdicts = connection.sql(f"""
-                SELECT reason, detail FROM range({start}, {start + size}) AS own(place)
-                LEFT JOIN (FROM ordered WHERE place BETWEEN {start} AND {start + size}) USING (place) ORDER BY place
+                SELECT reason, detail FROM range({start}, {start + size}) AS own(row_id)
+                LEFT JOIN (FROM ordered WHERE row_id BETWEEN {start} AND {start + size}) USING (row_id) ORDER BY row_id
             """).to_arrow_table()
-            with drafting(verdicts_path(folder, shard)) as draft:
-                pq.write_table(verdicts, draft)
+            with atomic_write(verdicts_path(folder, shard)) as temporary:
+                pq.write_table(verdicts, temporary)
 
 
 def _drop(connection: duckdb.DuckDBPyConnection, rows: str, reason: Reason, detail: str = "''") -> None:
-    connection.execute(f"""INSERT INTO verdicts SELECT place, '{reason}', {detail}
-        FROM (FROM {rows}) ANTI JOIN verdicts USING (place)""")
+    connection.execute(f"""INSERT INTO verdicts SELECT row_id, '{reason}', {detail}
+        FROM (FROM {rows}) ANTI JOIN verdicts USING (row_id)""")
 
 
 def _passing(connection: duckdb.DuckDBPyConnection, condition: str, rows: str) -> None:
     try:
         passing = connection.sql(f"FROM {rows}").set_alias("pairs").filter(duckdb.SQLExpression(condition))
-        passing.select("place").create_view("passing_view")
+        passing.select("row_id").create_view("passing_view")
         connection.execute("CREATE TEMP TABLE passing AS FROM passing_view")
     except duckdb.Error as error:
         names = ", ".join(connection.sql("FROM pairs").columns)
         raise PairsiftError(f"--where does not work: {first_line(error)} The columns are {names}.") from None
 
 
-def _by_column(connection: duckdb.DuckDBPyConnection, dataset: Dataset, options: SelectOptions) -> None:
+def _by_column(connection: duckdb.DuckDBPyConnection, dataset: Snapshot, options: SelectOptions) -> None:
     if options.where:
-        _passing(connection, options.where, "placed_pairs")
-        _drop(connection, "placed_pairs ANTI JOIN passing USING (place)", Reason.CONDITION, "'--where is not true'")
+        _passing(connection, options.where, "numbered_pairs")
+        _drop(connection, "numbered_pairs ANTI JOIN passing USING (row_id)", Reason.CONDITION, "'--where is not true'")
     if options.threshold is not None or options.top_fraction:
-        _drop(connection, "placed_pairs WHERE similarity IS NULL", Reason.NO_CAPTION, "'no score'")
+        _drop(connection, "numbered_pairs WHERE similarity IS NULL", Reason.NO_CAPTION, "'no score'")
     if options.threshold is not None:
         _drop(
-            connection, f"placed_pairs WHERE similarity::DOUBLE < {options.threshold!r}::DOUBLE", Reason.LOW_SIMILARITY
+            connection,
+            f"numbered_pairs WHERE similarity::DOUBLE < {options.threshold!r}::DOUBLE",
+            Reason.LOW_SIMILARITY,
         )
     if options.top_fraction:
         count = round(options.top_fraction * dataset.pairs)
-        rest = f"(SELECT place FROM placed_pairs ORDER BY similarity DESC NULLS LAST, uid, place OFFSET {count})"
+        rest = f"(SELECT row_id FROM numbered_pairs ORDER BY similarity DESC NULLS LAST, uid, row_id OFFSET {count})"
         _drop(connection, rest, Reason.LOW_SIMILARITY, f"'outside the top {options.top_fraction}'")
 
 
-def _by_likeness(
-    connection: duckdb.DuckDBPyConnection, dataset: Dataset, others: dict[str, Dataset], options: SelectOptions
+def _by_copies(
+    connection: duckdb.DuckDBPyConnection, dataset: Snapshot, others: dict[str, Snapshot], options: SelectOptions
 ) -> None:
     from pairsift.curation.subsets.duplicates import find_copies, near_copies_of
 
@@ -97,19 +101,21 @@ def _by_likeness(
         with open_views(other) as theirs:
             connection.register("theirs", theirs.sql("SELECT DISTINCT sha256 FROM pairs").to_arrow_table())
         detail = quoted_text(f"like an image of {name}")
-        _drop(connection, "placed_pairs SEMI JOIN theirs USING (sha256)", Reason.EXCLUDED, detail)
+        _drop(connection, "numbered_pairs SEMI JOIN theirs USING (sha256)", Reason.EXCLUDED, detail)
         if cosine != 1:
-            places = np.asarray(connection.execute("SELECT place FROM remaining ORDER BY place").fetchnumpy()["place"])
-            connection.register("alike", pa.table({"place": near_copies_of(other, dataset, places, cosine)}))
+            row_ids = np.asarray(
+                connection.execute("SELECT row_id FROM remaining ORDER BY row_id").fetchnumpy()["row_id"]
+            )
+            connection.register("alike", pa.table({"row_id": near_copies_of(other, dataset, row_ids, cosine)}))
             _drop(connection, "alike", Reason.EXCLUDED, detail)
     if options.dedup:
         find_copies(connection, dataset, "remaining", cosine)
         for reason, exact in ((Reason.DUPLICATE, True), (Reason.NEAR_DUPLICATE, False)):
-            rows = f"placed_pairs JOIN copies USING (image_id) WHERE exact = {exact}"
+            rows = f"numbered_pairs JOIN copies USING (image_id) WHERE exact = {exact}"
             _drop(connection, rows, reason, "'of image ' || original")
 
 
-def require_same_verdicts(parent: Dataset, folder: OutputFolder, shards: Collection[int]) -> None:
+def require_same_verdicts(parent: Snapshot, folder: OutputFolder, shards: Collection[int]) -> None:
     """For shards that an earlier run wrote. A condition can read other files, and those may have changed since."""
     for shard in parent.shards.keys() & shards:
         verdicts = read_table(verdicts_path(folder, shard), ["reason"])["reason"].to_pylist()

@@ -1,4 +1,4 @@
-"""The stages that `curate` and `download` share: plan, process shards, mark placeholders, apply takedowns."""
+"""The stages that `curate` and `download` share: plan, process shards, reject placeholders, apply takedowns."""
 
 import uuid
 from collections import Counter
@@ -8,22 +8,22 @@ from dataclasses import dataclass, field
 from pairsift.curation.encoders.checkpoints import Checkpoint
 from pairsift.curation.filters.placeholders import find_placeholders
 from pairsift.curation.io.parquet import read_table
-from pairsift.curation.io.read_cache import forget_fetched
+from pairsift.curation.io.read_cache import drop_read_cache
 from pairsift.curation.planning.plan_files import planned_rows
 from pairsift.curation.planning.planner import plan_inputs
-from pairsift.curation.planning.resuming import begin
+from pairsift.curation.planning.resuming import resume_or_start
 from pairsift.curation.shards.activity import find_bottleneck
 from pairsift.curation.shards.job import Job, ShardTask
 from pairsift.curation.shards.revision import needs_revision
 from pairsift.curation.sources.source import Source
-from pairsift.curation.store.damage import survey
+from pairsift.curation.store.damage import read_shard_states
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.layout import Layout
 from pairsift.curation.store.source_columns import stored_schema
-from pairsift.pipelines.progress import Progress, activities, following
+from pairsift.pipelines.progress import Progress, activities, tracking_workers
 from pairsift.pipelines.removal import block, sweep
 from pairsift.pipelines.shards import run_shards
-from pairsift.runners.placement import place
+from pairsift.runners.placement import choose_placement
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import KEPT, Manifest
 from pairsift.schemas.options import CurateOptions, DownloadOptions
@@ -33,7 +33,7 @@ _NONE = frozenset[str]()
 
 
 @dataclass
-class Collection:
+class IngestRun:
     """One run on one folder."""
 
     folder: OutputFolder
@@ -49,18 +49,18 @@ class Collection:
     def run(self, sources: Sequence[Source], wanted: Manifest) -> tuple[Counter[str], int]:
         """The folder's rows by outcome, and how many of them this run worked on."""
         with self.folder.exclusive():
-            self._manifest = manifest = begin(self.folder, wanted)
+            self._manifest = manifest = resume_or_start(self.folder, wanted)
             takedowns = block(self.folder, self.blocklist)
-            self._states, self._counts = survey(self.folder)
+            self._states, self._counts = read_shard_states(self.folder)
             self.progress.stage("Reading the input")
             self._locations = plan_inputs(self.folder, manifest, sources, self.progress.advance)
-            forget_fetched()
+            drop_read_cache()
             rows = self._process("Working", self._tasks(self._is_unfinished, {}))
             placeholders = self._placeholders()
-            self._process("Marking placeholders", self._tasks(placeholders.__contains__, placeholders))
+            self._process("Rejecting placeholders", self._tasks(placeholders.__contains__, placeholders))
             if takedowns.entries:
                 sweep(self.folder, takedowns, self.options, self.progress)
-                self._counts = survey(self.folder)[1]
+                self._counts = read_shard_states(self.folder)[1]
             self.folder.clear_staging()
         return self._counts, rows
 
@@ -93,7 +93,7 @@ class Collection:
     def _process(self, stage: str, tasks: list[ShardTask]) -> int:
         if not tasks:
             return 0
-        placement = place(self.options, len(tasks), self.cores_per_worker)
+        placement = choose_placement(self.options, len(tasks), self.cores_per_worker)
         rows = planned_rows(self.folder, self._manifest, (task.shard for task in tasks))
         fetched = (task.shard for task in tasks if task.input.kind == "urls" and not task.placeholders)
         job = Job(
@@ -110,10 +110,10 @@ class Collection:
             known_good=self._known_good_urls(),
         )
         self.progress.stage(stage, rows)
-        with following(self.folder.progress_folder(job.run_id), self.progress):
+        with tracking_workers(self.folder.progress_folder(job.run_id), self.progress):
             run_shards(job, _spread(tasks), placement)
         self.bottleneck = self.bottleneck or find_bottleneck(activities(self.folder.progress_folder(job.run_id)))
-        self._states, self._counts = survey(self.folder)
+        self._states, self._counts = read_shard_states(self.folder)
         for task in tasks:
             if task.shard not in self._states or self._states[task.shard].generation < task.generation:
                 raise PairsiftError(f"Shard {task.shard} was not committed. Run the same command again.")
