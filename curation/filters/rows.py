@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-import duckdb
+import numpy as np
 import pyarrow as pa
 
+from pairsift.curation.filters.conditions import numbers_from_text, rows_where
 from pairsift.curation.filters.images import SizeFilter, size_filters
 from pairsift.curation.filters.threshold import NO_CAPTION
 from pairsift.curation.io.sql import connect_sealed, quoted
-from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.options import FilterOptions
 from pairsift.schemas.reasons import Reason, Rejected
 from pairsift.schemas.tables import ID_COLUMNS, SOURCE_PREFIX
@@ -76,34 +76,24 @@ class Language:
 
 @dataclass
 class Condition:
-    """SQL over the list's own columns, under their own names."""
+    """A condition on the list's own columns. Nothing has been downloaded yet, and it can read no file."""
 
     sql: str
     numeric_text_columns: Collection[str]
-    # Further columns, each with the name that it goes by in the SQL.
-    aliases: dict[str, str | None]
+    roles: dict[str, str | None]
     reason = Reason.CONDITION
 
     def objections(self, rows: pa.Table) -> list[str | None]:
-        columns = {name: name for name in ("url", "caption", *ID_COLUMNS)}
-        columns |= {own.lower(): quoted(role) for role, own in self.aliases.items() if own}
-        for name in rows.column_names:
-            if name.startswith(SOURCE_PREFIX):
-                numeric = name in self.numeric_text_columns and rows.schema.field(name).type == pa.string()
-                columns[name] = f"try_cast({quoted(name)} AS DOUBLE)" if numeric else quoted(name)
-                columns.setdefault(name.removeprefix(SOURCE_PREFIX), columns[name])
-        try:
-            with connect_sealed() as connection:
-                own = connection.from_arrow(rows).project(
-                    ", ".join(f"{value} AS {quoted(name)}" for name, value in columns.items())
-                )
-                passed = own.select(duckdb.SQLExpression(self.sql).cast("BOOLEAN")).fetchall()
-        except duckdb.Error as error:
-            names = ", ".join(name for name in columns if not name.startswith(SOURCE_PREFIX))
-            raise PairsiftError(f"--where does not work: {first_line(error)} The columns are {names}.") from None
-        if len(passed) != len(rows):
-            raise PairsiftError("--where must be true or false for each row. Use no aggregate in it.")
-        return [None if row[0] else "--where is not true" for row in passed]
+        own = [name for name in rows.column_names if name.startswith(SOURCE_PREFIX)]
+        rows = rows.select(["url", "caption", *ID_COLUMNS, *own]).append_column(
+            "row_id", pa.array(np.arange(len(rows)))
+        )
+        with connect_sealed() as connection:
+            connection.register("listed", rows)
+            table = f"(SELECT {numbers_from_text(rows.schema, self.numeric_text_columns)} FROM listed)"
+            with rows_where(connection, table, [self.roles], self.sql) as passing:
+                passed = {row_id for (row_id,) in passing.fetchall()}
+        return [None if position in passed else "--where is not true" for position in range(len(rows))]
 
 
 @dataclass
@@ -131,7 +121,7 @@ def _listed(rows: pa.Table, side: str) -> list[int]:
 
 
 def row_filters(
-    options: FilterOptions, need_caption: bool, numeric_text_columns: Collection[str], aliases: dict[str, str | None]
+    options: FilterOptions, need_caption: bool, numeric_text_columns: Collection[str], roles: dict[str, str | None]
 ) -> list[RowFilter]:
     """Cheapest first."""
     filters: list[RowFilter] = [HasCaption()] if need_caption else []
@@ -139,7 +129,7 @@ def row_filters(
     if options.min_words:
         filters.append(CaptionWords(options.min_words))
     if options.where:
-        filters.append(Condition(options.where, numeric_text_columns, aliases))
+        filters.append(Condition(options.where, numeric_text_columns, roles))
     filters += [ListedSize(rule) for rule in size_filters(options)]
     if options.language:
         filters.append(Language(options.language))

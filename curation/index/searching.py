@@ -3,27 +3,28 @@
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, NotRequired, cast
 
 import numpy as np
-import pyarrow as pa
 from cachetools import LRUCache
 
-from pairsift.curation.filters.rows import Condition
 from pairsift.curation.index.exact import Floats, Neighbours, scan
 from pairsift.curation.index.hubness import Correction, unfolding
-from pairsift.curation.index.items import ID_COLUMN, Halves, MappedRows, read_items
+from pairsift.curation.index.items import ID_COLUMN, Halves, MappedRows, Positions, read_items
 from pairsift.curation.index.reports import index_name, read_report, valid_pins
 from pairsift.curation.index.storage import Build
 from pairsift.curation.index.tuning import search
-from pairsift.curation.io.tables import conform
 from pairsift.curation.store.snapshot import Snapshot
-from pairsift.curation.store.source_columns import stored_schema
+from pairsift.schemas.hits import Hit
 from pairsift.schemas.index import Hubness, Modality, Tuning
-from pairsift.schemas.tables import EMBEDDINGS, SOURCE_PREFIX
 
-Hit = dict[str, Any]
 _CACHED_BYTES = 1_000_000_000
+
+
+class Candidate(Hit):
+    """A hit for a reranker."""
+
+    vector: NotRequired[Halves]
 
 
 class _Part(NamedTuple):
@@ -61,18 +62,18 @@ class Searcher:
         queries: Floats,
         kind: Modality,
         k: int,
-        where: str | None = None,
+        row_ids: Positions | None = None,
         exact: bool = False,
         with_vectors: bool = False,
-    ) -> list[list[Hit]]:
-        """The best `k` distinct items for each query. A condition is applied first, and the search is then exact."""
+    ) -> list[list[Candidate]]:
+        """The best `k` distinct items for each query. With `row_ids`, an exact search of only those rows."""
         queries = unfolding(queries) if self._correction else queries
-        best: list[list[Hit]] = [[] for _ in queries]
+        best: list[list[Candidate]] = [[] for _ in queries]
         floors = np.full((len(queries), 1), -np.inf, np.float32)
-        for part in self._parts(kind, where, exact):
+        for part in self._parts(kind, exact) if row_ids is None else self._parts_of(row_ids):
             scores, positions = part.search(queries, k)
             better = (positions >= 0) & (scores > floors)
-            found = part.rows.take(positions[better])
+            found = cast(list[Candidate], part.rows.take(positions[better]))
             for hit, score, position in zip(found, scores[better].tolist(), positions[better].tolist(), strict=True):
                 hit["score"] = score
                 if with_vectors:
@@ -84,21 +85,22 @@ class Searcher:
                     floors[query] = hits[-1]["score"] if len(hits) == k else -np.inf
         return best
 
-    def _merged(self, earlier: list[Hit], later: list[Hit], k: int) -> list[Hit]:
+    def _merged(self, earlier: list[Candidate], later: list[Candidate], k: int) -> list[Candidate]:
         seen = {hit[ID_COLUMN[self._modality]] for hit in earlier}
         fresh = [hit for hit in later if hit[ID_COLUMN[self._modality]] not in seen]
         return sorted(earlier + fresh, key=lambda hit: -hit["score"])[:k] if earlier else later
 
-    def _parts(self, kind: Modality, where: str | None, exact: bool) -> Iterator[_Part]:
-        if self._report and self._indexed_items and not where:
+    def _parts(self, kind: Modality, exact: bool) -> Iterator[_Part]:
+        if self._report and self._indexed_items:
             tuning = Tuning() if exact else self._report.tunings[kind]
             vectors = self._build.vectors[: self._indexed_items]  # items of shards that have changed are cut off
             yield _Part(self._build.rows, vectors, partial(search, self._codes, vectors, tuning))
-        for shard in self._dataset.shards if where else self.unindexed_shards:
-            if part := self._matching(shard, where) if where else self._whole(shard):
-                yield part
+        yield from map(self._whole, self.unindexed_shards)
 
-    def _read(self, shard: int, rows: Any) -> _Part:
+    def _parts_of(self, row_ids: Positions) -> Iterator[_Part]:
+        return (self._read(shard, rows) for shard, rows in self._dataset.rows_by_shard(row_ids) if len(rows))
+
+    def _read(self, shard: int, rows: Positions | None) -> _Part:
         table, vectors = read_items(self._dataset, shard, self._modality, rows)
         if self._correction:
             vectors = self._correction.folded(vectors, table["image_id"].to_pylist())
@@ -108,13 +110,3 @@ class Searcher:
         with self._caching:
             self._cache[shard] = part = self._cache.get(shard) or self._read(shard, None)
             return part
-
-    def _matching(self, shard: int, where: str) -> _Part | None:
-        manifest = self._dataset.manifest
-        table = self._dataset.read(shard, without=EMBEDDINGS)
-        own = [field for field in table.schema if not field.name.startswith(SOURCE_PREFIX)]
-        table = conform(table, pa.schema([*own, *stored_schema(manifest)]))  # later inputs may have added columns
-        numeric = {name for record in manifest.inputs for name in record.numeric_text_columns}
-        objections = Condition(where, numeric, {field.name: field.name for field in own}).objections(table)
-        rows = np.flatnonzero([objection is None for objection in objections])
-        return self._read(shard, rows) if len(rows) else None

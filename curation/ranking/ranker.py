@@ -3,27 +3,32 @@
 import threading
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pairsift.curation.encoders.phrases import phrase_embedder
 from pairsift.curation.index.exact import Floats
 from pairsift.curation.index.items import ID_COLUMN
-from pairsift.curation.index.lookup import PairLookup
-from pairsift.curation.index.searching import Hit, Searcher
+from pairsift.curation.index.searching import Searcher
 from pairsift.curation.io.files import location
 from pairsift.curation.ranking.loading import load_reranker
 from pairsift.curation.ranking.reranker import Item, Reranker
+from pairsift.curation.store.lookup import PairLookup
 from pairsift.curation.store.snapshot import Snapshot
+from pairsift.curation.store.views import matching_row_ids
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import RankingOptions
+from pairsift.schemas.hits import Hit, Pair
 from pairsift.schemas.index import Modality
 
 
-def item_of(row: dict[str, Any], modality: Modality, vector: NDArray[Any], pairs: PairLookup) -> Item:
+def item_of(row: Pair, modality: Modality, vector: NDArray[Any], pairs: PairLookup) -> Item:
     return Item(
-        row[ID_COLUMN[modality]], vector, partial(pairs.image, row["key"]) if modality == "images" else row["caption"]
+        row[ID_COLUMN[modality]] or "",
+        vector,
+        partial(pairs.image, row["key"]) if modality == "images" else row["caption"],
     )
 
 
@@ -42,6 +47,7 @@ class Ranker:
         self.dataset, self.options, self.pairs = dataset, options, PairLookup(dataset)
         self.bank = bank_for(dataset, options.bank)
         self._searchers: dict[tuple[Modality, str | None], Searcher] = {}
+        self._embed_phrase = phrase_embedder(dataset.model, options)
         self._opening = threading.Lock()
 
     @cached_property
@@ -56,24 +62,31 @@ class Ranker:
             return self._searchers[among, method]
 
     def search(
-        self, vectors: Floats, queries: Sequence[Item] | None, kind: Modality, among: Modality, k: int, **how: Any
+        self,
+        vectors: Floats,
+        queries: Sequence[Item] | None,
+        kind: Modality,
+        among: Modality,
+        k: int,
+        where: str | None = None,
+        exact: bool = False,
     ) -> list[list[Hit]]:
-        """Both methods are for texts against images. Like against like is ranked by the cosine."""
+        """Penalties and rerankers apply between texts and images. Any other search is ranked by the cosine."""
         searcher = self.searcher(among, corrected=kind != among)
+        row_ids = matching_row_ids(self.dataset, where, self._embed_phrase) if where else None
         if kind == among or not self.reranker:
-            return searcher.search(vectors, kind, k, **how)
+            return cast(list[list[Hit]], searcher.search(vectors, kind, k, row_ids, exact))
         if queries is None:
             raise PairsiftError("A reranker needs the query's text or image, not its embedding.")
-        found = searcher.search(vectors, kind, max(k, self.options.depth), with_vectors=True, **how)
+        found = searcher.search(vectors, kind, max(k, self.options.depth), row_ids, exact, with_vectors=True)
         candidates = [[item_of(hit, among, hit.pop("vector"), self.pairs) for hit in hits] for hits in found]
         firsts = [np.array([hit["score"] for hit in hits], np.float32) for hits in found]
-        return [
-            sorted(
-                (hit | {"score": float(score)} for hit, score in zip(hits, scores, strict=True)),
-                key=lambda hit: -hit["score"],
-            )[:k]
-            for hits, scores in zip(found, self.rescore(queries, candidates, firsts, among), strict=True)
-        ]
+        reranked: list[list[Hit]] = []
+        for hits, scores in zip(found, self.rescore(queries, candidates, firsts, among), strict=True):
+            for hit, score in zip(hits, scores.tolist(), strict=True):
+                hit["score"] = score
+            reranked.append([*sorted(hits, key=lambda hit: -hit["score"])[:k]])
+        return reranked
 
     def rescore(
         self, queries: Sequence[Item], candidates: Sequence[Sequence[Item]], firsts: list[Floats], among: Modality

@@ -1,33 +1,81 @@
-"""`sql`: the user's own query, streamed."""
+"""The user's own queries and scans, streamed."""
 
 import csv
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pairsift.curation.encoders.phrases import phrase_embedder
+from pairsift.curation.filters.conditions import own_names, rows_where, select_list
 from pairsift.curation.io.files import atomic_write
 from pairsift.curation.sources.sheets import as_cell
 from pairsift.curation.store.snapshot import Snapshot
-from pairsift.curation.store.views import open_views
+from pairsift.curation.store.views import open_views, roles_of
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.gallery_options import QueryModelOptions
 
+_BATCH_ROWS = 20_000
+
 
 @contextmanager
-def rows_of(dataset: Snapshot, query: str, options: QueryModelOptions) -> Iterator[pa.RecordBatchReader]:
+def run_query(dataset: Snapshot, query: str, options: QueryModelOptions) -> Iterator[pa.RecordBatchReader]:
     if not query.strip(" \n\t;"):
         raise PairsiftError("The query is empty. Try: SELECT count(*) FROM pairs")
     with open_views(dataset, phrase_embedder(dataset.model, options)) as connection:
         try:
-            result = connection.sql(query)  # None for a statement, such as COPY
-            yield pa.table({}).to_reader() if result is None else result.to_arrow_reader(20_000)
+            result = None  # as it stays after a statement such as COPY
+            for statement in connection.extract_statements(query):
+                result = _bind(connection, dataset, statement.query)
+            yield pa.table({}).to_reader() if result is None else result.to_arrow_reader(_BATCH_ROWS)
         except (duckdb.Error, pa.ArrowException) as error:
             raise PairsiftError(f"The query does not work: {first_line(error)}") from None
+
+
+def _bind(connection: duckdb.DuckDBPyConnection, dataset: Snapshot, statement: str) -> duckdb.DuckDBPyRelation | None:
+    """The views gain an input's own column names only if the statement needs them, or `*` would list each twice."""
+    with suppress(duckdb.BinderException):
+        return connection.sql(statement)
+    for view in ("pairs", "rejects"):
+        columns = connection.sql(f"FROM numbered_{view}").columns[:-1]
+        named = {
+            name: column
+            for name, column in own_names(columns, roles_of(dataset)).items()
+            if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", statement.lower())
+        }
+        connection.execute(
+            f"CREATE OR REPLACE VIEW {view} AS SELECT {select_list(columns, named)} FROM numbered_{view}"
+        )
+    return connection.sql(statement)
+
+
+def scan_rows(
+    dataset: Snapshot,
+    part: str,
+    columns: Sequence[str] | None,
+    where: str | None,
+    options: QueryModelOptions,
+) -> pa.RecordBatchReader:
+    """Rows in their stored order. A mistake in `columns` or `where` is raised now, before any row is read."""
+
+    def schema_and_batches() -> Iterator[Any]:
+        with open_views(dataset, phrase_embedder(dataset.model, options)) as connection:
+            stored = connection.sql(f"FROM {part}").columns
+            known = {*stored, *own_names(stored, roles_of(dataset))}
+            if unknown := [name for name in columns or () if name.lower() not in known]:
+                raise PairsiftError(f"There is no column {unknown[0]!r}. The columns are {', '.join(stored)}.")
+            wanted = select_list(columns or stored, {})
+            with rows_where(connection, f"numbered_{part}", roles_of(dataset), where, wanted) as rows:
+                yield (reader := rows.to_arrow_reader(_BATCH_ROWS)).schema
+                yield from reader
+
+    stream = schema_and_batches()
+    return pa.RecordBatchReader.from_batches(next(stream), stream)
 
 
 def save(rows: pa.RecordBatchReader, path: Path) -> int:

@@ -8,16 +8,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pairsift.curation.encoders.phrases import phrase_embedder
+from pairsift.curation.filters.conditions import ROW_ID, rows_where
 from pairsift.curation.io.files import atomic_write
 from pairsift.curation.io.parquet import read_table
 from pairsift.curation.io.sql import quoted_text
 from pairsift.curation.shards.deriving import verdicts_path
 from pairsift.curation.store.folder import OutputFolder
-from pairsift.curation.store.snapshot import Snapshot
+from pairsift.curation.store.snapshot import ROW_BITS, Snapshot
 from pairsift.curation.store.stored_shard import StoredShard
-from pairsift.curation.store.views import ROW_BITS, open_views
+from pairsift.curation.store.views import open_views, roles_of
 from pairsift.schemas.dataset_options import SelectOptions
-from pairsift.schemas.errors import PairsiftError, first_line
+from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import DEFAULT_MODEL
 from pairsift.schemas.reasons import Reason
 
@@ -25,10 +26,10 @@ from pairsift.schemas.reasons import Reason
 def check_rules(dataset: Snapshot, options: SelectOptions) -> None:
     """Before the output is begun, so that a mistyped rule does not claim the folder."""
     if (options.dedup or options.exclude) and options.cosine is None and dataset.model.name != DEFAULT_MODEL:
-        raise PairsiftError(f"How alike near-copies are depends on the model. Give --cosine for {dataset.model.name}.")
+        raise PairsiftError(f"The default cosines suit only OpenAI's ViT-B/32. Give --cosine for {dataset.model.name}.")
     if options.where:
         with open_views(dataset, phrase_embedder(dataset.model, options)) as connection:
-            _passing(connection, options.where, "(FROM numbered_pairs LIMIT 100)")
+            _find_passing(connection, dataset, options.where, "(FROM numbered_pairs LIMIT 100)")
 
 
 def write_verdicts(
@@ -63,19 +64,15 @@ def _drop(connection: duckdb.DuckDBPyConnection, rows: str, reason: Reason, deta
         FROM (FROM {rows}) ANTI JOIN verdicts USING (row_id)""")
 
 
-def _passing(connection: duckdb.DuckDBPyConnection, condition: str, rows: str) -> None:
-    try:
-        passing = connection.sql(f"FROM {rows}").set_alias("pairs").filter(duckdb.SQLExpression(condition))
-        passing.select("row_id").create_view("passing_view")
-        connection.execute("CREATE TEMP TABLE passing AS FROM passing_view")
-    except duckdb.Error as error:
-        names = ", ".join(connection.sql("FROM pairs").columns)
-        raise PairsiftError(f"--where does not work: {first_line(error)} The columns are {names}.") from None
+def _find_passing(connection: duckdb.DuckDBPyConnection, dataset: Snapshot, condition: str, rows: str) -> None:
+    """Make the table `passing`, with the row ids of those of `rows` that meet the condition."""
+    with rows_where(connection, rows, roles_of(dataset), condition, f"{ROW_ID} AS row_id") as passing:
+        passing.create("passing")
 
 
 def _by_column(connection: duckdb.DuckDBPyConnection, dataset: Snapshot, options: SelectOptions) -> None:
     if options.where:
-        _passing(connection, options.where, "numbered_pairs")
+        _find_passing(connection, dataset, options.where, "numbered_pairs")
         _drop(connection, "numbered_pairs ANTI JOIN passing USING (row_id)", Reason.CONDITION, "'--where is not true'")
     if options.threshold is not None or options.top_fraction:
         _drop(connection, "numbered_pairs WHERE similarity IS NULL", Reason.NO_CAPTION, "'no score'")
