@@ -81,7 +81,7 @@ class IndexBuilder:
             return self._report(None, None, {})
         raise PairsiftError(
             f"An index of the {self.modality} cannot reach recall {self.target} in {self.budget:,} bytes. "
-            f"--memory {-(-min(needed, scan_bytes) // 100_000) / 10}MB can, or lower --recall."
+            f"--memory {-(-min(needed, scan_bytes) // 100_000) / 10}MB is enough, or you can lower --recall."
         )
 
     def _attempts(self, earlier: IndexReport | None) -> list[tuple[IndexSpec, IndexReport | None]]:

@@ -1,22 +1,22 @@
 """A gallery's items: each distinct image, or caption, with the first pair that has it."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from pairsift.curation.store.snapshot import Snapshot
-from pairsift.curation.store.views import ROW_BITS, open_views
+from pairsift.curation.store.views import open_views
+from pairsift.schemas.hits import HIT_COLUMNS, Pair
 from pairsift.schemas.index import Modality
 
 Halves = NDArray[np.float16]
 Positions = NDArray[np.int64]
-ID_COLUMN: dict[Modality, str] = {"images": "image_id", "captions": "caption_id"}
+ID_COLUMN: dict[Modality, Literal["image_id", "caption_id"]] = {"images": "image_id", "captions": "caption_id"}
 VECTOR_COLUMN: dict[Modality, str] = {"images": "image_embedding", "captions": "text_embedding"}
 HAS_VECTOR: dict[Modality, str] = {"images": "true", "captions": "similarity IS NOT NULL"}
-HIT_COLUMNS = ["uid", "image_id", "caption_id", "key", "url", "caption", "width", "height"]
 
 
 class MappedRows:
@@ -26,13 +26,13 @@ class MappedRows:
         self.count, self.nbytes, self._batches = len(table), table.nbytes, table.to_batches()
         self._starts = np.cumsum([0, *map(len, self._batches)])
 
-    def take(self, positions: Positions) -> list[dict[str, Any]]:
+    def take(self, positions: Positions) -> list[Pair]:
         if not len(positions):
             return []
         numbers = self._starts.searchsorted(positions, "right") - 1
         rows = zip(numbers.tolist(), (positions - self._starts[numbers]).tolist(), strict=True)
         # Table.take would first join the batches, copying them all.
-        found: list[dict[str, Any]] = pa.concat_batches([self._batches[n].slice(row, 1) for n, row in rows]).to_pylist()
+        found: list[Pair] = pa.concat_batches([self._batches[n].slice(row, 1) for n, row in rows]).to_pylist()
         return found
 
 
@@ -46,13 +46,6 @@ def read_items(dataset: Snapshot, shard: int, modality: Modality, rows: Position
     firsts = np.unique(codes, return_index=True)[1]
     table = table if len(firsts) == len(table) else table.take(firsts)
     return table.select(HIT_COLUMNS), dataset.vectors(table[VECTOR_COLUMN[modality]])
-
-
-def rows_by_shard(dataset: Snapshot, row_ids: Positions) -> Iterator[tuple[int, Positions]]:
-    """Split sorted row ids into positions within each shard."""
-    for position, shard in enumerate(dataset.shards):
-        start, stop = np.searchsorted(row_ids, [position << ROW_BITS, (position + 1) << ROW_BITS])
-        yield shard, row_ids[start:stop] - (position << ROW_BITS)
 
 
 def first_row_ids(dataset: Snapshot, modality: Modality, ids: list[str] | None = None) -> Positions:
@@ -69,7 +62,7 @@ def distinct_items(
     dataset: Snapshot, modality: Modality, ids: list[str] | None = None
 ) -> Iterator[tuple[int, pa.Table, Halves]]:
     """Each shard's items, less those that an earlier shard has. With `ids`, only those."""
-    for shard, own in rows_by_shard(dataset, first_row_ids(dataset, modality, ids)):
+    for shard, own in dataset.rows_by_shard(first_row_ids(dataset, modality, ids)):
         if ids is None or len(own):
             yield shard, *read_items(dataset, shard, modality, own)
 

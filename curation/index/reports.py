@@ -9,7 +9,8 @@ from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import HUBNESS_METHODS, MODALITIES, IndexReport, Modality, ShardPin
 
-_BUILD = re.compile(r"(images|captions)[a-z-]*-[0-9a-f]{32}")
+# A build's folder is named after its index.
+BUILD_NAME = re.compile(r"((?:images|captions)[a-z-]*)-[0-9a-f]{32}")
 
 
 def index_name(modality: Modality, hubness: str | None) -> str:
@@ -24,7 +25,7 @@ def report_paths(root: Path) -> list[Path]:
 def build_folders(root: Path) -> list[Path]:
     """Those that no report names too."""
     index = root / "index"
-    return sorted(path for path in index.iterdir() if _BUILD.fullmatch(path.name)) if index.exists() else []
+    return sorted(path for path in index.iterdir() if BUILD_NAME.fullmatch(path.name)) if index.exists() else []
 
 
 def read_report(dataset: Snapshot, name: str) -> IndexReport | None:

@@ -1,6 +1,5 @@
 """An index's files: index/NAME.json names a build folder, and replacing that record publishes the build."""
 
-import re
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import pyarrow as pa
 from pairsift.curation.index.codec import Codec, CodeIndex
 from pairsift.curation.index.hubness import Correction
 from pairsift.curation.index.items import Halves, MappedRows, distinct_items
+from pairsift.curation.index.reports import BUILD_NAME
 from pairsift.curation.io.files import (
     atomic_write,
     atomic_write_text,
@@ -114,5 +114,5 @@ def drop_builds(dataset: Snapshot, name: str, keep: str | None) -> None:
 
 def _remove_builds(parent: Path, name: str, keep: str | None) -> None:
     for other in parent.iterdir() if parent.exists() else ():
-        if re.fullmatch(f"{name}-[0-9a-f]{{32}}", other.name) and other.name != keep:
+        if (build := BUILD_NAME.fullmatch(other.name)) and build[1] == name and other.name != keep:
             remove_tree(other)

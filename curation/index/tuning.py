@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +31,7 @@ def search(codes: CodeIndex | None, vectors: Halves, tuning: Tuning, queries: Fl
 class RecallTuner:
     """Queries with their true neighbours: one half to tune on, and one half held out."""
 
-    def __init__(self, build: Build, queries: Queries, id_column: str) -> None:
+    def __init__(self, build: Build, queries: Queries, id_column: Literal["image_id", "caption_id"]) -> None:
         self._vectors, self._queries = build.vectors, queries.vectors
         nearest = scan(build.vectors, queries.vectors, RECALL_AT + 1)[1]
         for row, partner in zip(nearest, queries.partners, strict=True):

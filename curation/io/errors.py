@@ -20,4 +20,4 @@ def reading(path: Path) -> Iterator[None]:
     except UnicodeError:
         raise PairsiftError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8').") from None
     except (OSError, EOFError, zlib.error, pa.ArrowException, tarfile.TarError, ijson.JSONError) as error:
-        raise PairsiftError(f"Cannot read {path}: {first_line(error)}. Check that the file is whole.") from None
+        raise PairsiftError(f"Cannot read {path}: {first_line(error)}. The file may be incomplete.") from None

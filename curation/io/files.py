@@ -16,9 +16,9 @@ from typing import IO, Any, cast
 from filelock import FileLock
 
 from pairsift.curation.io.scratch import scratch_folder
+from pairsift.schemas.base import PathLike
 from pairsift.schemas.errors import PairsiftError, first_line
 
-PathLike = str | os.PathLike[str]
 # A range of bytes. A stop of None is the end of the file.
 Span = tuple[int, int | None]
 
@@ -50,7 +50,11 @@ def is_remote(path: object) -> bool:
 
 
 def filesystem_of(path: Path) -> tuple[Any, str]:
-    """A remote path's fsspec file system, and its name there."""
+    """A path's fsspec file system, and its name there."""
+    if not is_remote(path):
+        import fsspec
+
+        return fsspec.filesystem("file"), str(path.absolute())
     remote: Any = path
     return remote.fs, remote.path
 
@@ -81,23 +85,13 @@ def arrow_input(path: Path) -> Path | IO[bytes]:
 
 
 def read_range(path: Path, offset: int, length: int) -> bytes:
-    if is_remote(path):
-        store, name = filesystem_of(path)
-        return bytes(store.cat_file(name, start=offset, end=offset + length)) if length else b""
-    with path.open("rb") as file:
-        file.seek(offset)
-        return file.read(length)
+    filesystem, name = filesystem_of(path)
+    return bytes(filesystem.cat_file(name, start=offset, end=offset + length)) if length else b""
 
 
 def read_spans(path: Path, spans: Sequence[Span]) -> Iterator[bytes]:
     """Just those bytes. A store is sent many requests at once, and one for spans that follow each other."""
-    if not is_remote(path):
-        with path.open("rb") as file:
-            for start, stop in spans:
-                file.seek(start)
-                yield file.read(-1 if stop is None else stop - start)
-        return
-    store, name = filesystem_of(path)
+    filesystem, name = filesystem_of(path)
     for first in range(0, len(spans), _SPANS_AT_A_TIME):
         runs: list[list[Span]] = []
         for span in spans[first : first + _SPANS_AT_A_TIME]:
@@ -105,7 +99,7 @@ def read_spans(path: Path, spans: Sequence[Span]) -> Iterator[bytes]:
                 runs.append([])
             runs[-1].append(span)
         starts, stops = [run[0][0] for run in runs], [run[-1][1] for run in runs]
-        for run, base, data in zip(runs, starts, store.cat_ranges([name] * len(runs), starts, stops), strict=True):
+        for run, base, data in zip(runs, starts, filesystem.cat_ranges([name] * len(runs), starts, stops), strict=True):
             if isinstance(data, BaseException):
                 raise data
             yield from (data[start - base : None if stop is None else stop - base] for start, stop in run)
@@ -115,14 +109,15 @@ def file_sizes(folder: Path) -> dict[str, int]:
     """The files directly in a folder, by name. A store gives a thousand in one request."""
     with suppress(FileNotFoundError, NotADirectoryError):
         if is_remote(folder):
-            store, name = filesystem_of(folder)
-            entries = store.ls(name, detail=True)
+            filesystem, name = filesystem_of(folder)
+            entries = filesystem.ls(name, detail=True)
             return {entry["name"].rpartition("/")[2]: entry["size"] for entry in entries if entry["type"] == "file"}
         return dict(_local_sizes(folder))
     return {}
 
 
 def _local_sizes(folder: Path) -> Iterator[tuple[str, int]]:
+    """Every command lists folders. Through fsspec it would start 25 ms later, and list 60% more slowly."""
     for entry in os.scandir(folder):
         with suppress(FileNotFoundError):  # a running job's temporary files come and go
             if entry.is_file():
@@ -140,9 +135,9 @@ def make_folder(folder: Path) -> None:
 
 def remove_tree(folder: Path) -> None:
     if is_remote(folder):
-        store, name = filesystem_of(folder)
+        filesystem, name = filesystem_of(folder)
         with suppress(FileNotFoundError):
-            store.rm(list(store.find(name)) or name)
+            filesystem.rm(list(filesystem.find(name)) or name)
     else:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -153,20 +148,20 @@ def flush(path: Path) -> None:
 
 
 def copy_file(source: Path, target: Path) -> None:
-    """To or from this machine."""
+    """Between this machine and a store."""
     if is_remote(target):
-        store, name = filesystem_of(target)
-        store.put_file(str(source), name)
+        filesystem, name = filesystem_of(target)
+        filesystem.put_file(str(source), name)
     else:
-        with source.open("rb") as reader, target.open("wb") as writer:
-            shutil.copyfileobj(reader, writer)
+        filesystem, name = filesystem_of(source)
+        filesystem.get_file(name, str(target))
 
 
 def move_file(source: Path, target: Path) -> None:
     """Readers of `target` see the old file or the new one. In a store the source stays behind."""
     if is_remote(source):
-        store, name = filesystem_of(source)
-        store.cp_file(name, filesystem_of(target)[1])
+        filesystem, name = filesystem_of(source)
+        filesystem.cp_file(name, filesystem_of(target)[1])
     else:
         target.parent.mkdir(exist_ok=True)
         try:
@@ -230,9 +225,9 @@ def create_once(path: Path, content: str) -> bool:
 
 
 def _create_in_store(path: Path, content: str, tries: int = _CONDITIONAL_WRITE_TRIES) -> bool:
-    store, name = filesystem_of(path)
+    filesystem, name = filesystem_of(path)
     try:
-        store.pipe_file(name, content.encode(), mode="create")
+        filesystem.pipe_file(name, content.encode(), mode="create")
     except FileExistsError:
         return False
     except PermissionError:
@@ -250,8 +245,12 @@ def _create_in_store(path: Path, content: str, tries: int = _CONDITIONAL_WRITE_T
 def expand(given: str) -> list[Path]:
     if "://" in given:
         path = location(given)
-        store, pattern = filesystem_of(path)
-        matches = [path] if path.exists() else [location(store.unstrip_protocol(name)) for name in store.glob(pattern)]
+        filesystem, pattern = filesystem_of(path)
+        matches = (
+            [path]
+            if path.exists()
+            else [location(filesystem.unstrip_protocol(name)) for name in filesystem.glob(pattern)]
+        )
     else:
         path = Path(given).expanduser()
         matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207

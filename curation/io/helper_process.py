@@ -145,7 +145,7 @@ def serve() -> None:
     connection.settimeout(None)
     setup, idle_seconds = _receive(connection)
     state = setup()
-    os.dup2(1, 2)  # codecs print their complaints about strangers' files
+    os.dup2(1, 2)  # codecs print their complaints about damaged files
     _send(connection, _packed(None))
     with suppress(EOFError, ConnectionError):
         while select.select([connection], [], [], idle_seconds)[0]:

@@ -121,9 +121,11 @@ class AdapterReranker:
             self._adapter = Adapter(self.record.dimensions, self.record.pooling).eval()
             self._adapter.load_state_dict(load((folder / ADAPTER_WEIGHTS).read_bytes()))
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-            raise PairsiftError(f"The adapter {folder} is damaged ({first_line(error)}). Fit it again.") from None
+            raise PairsiftError(
+                f"The adapter {folder} is damaged ({first_line(error)}). Run `pairsift adapt` again."
+            ) from None
         if self.record.weights_sha256 != dataset.model.weights_sha256:
-            raise PairsiftError(f"{folder} was fitted to another model than {dataset.model.name}. Fit one to this.")
+            raise PairsiftError(f"{folder} was not trained for {dataset.model.name}. Run `pairsift adapt` again.")
         self._sides = [
             FeatureCache(make, _CACHED_ITEMS) for make in feature_makers(dataset, options, self.record.pooling)
         ]

@@ -1,9 +1,11 @@
 """The interface of rerankers, and their cache."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 ADAPTER_RECORD = "adapter.json"
@@ -26,15 +28,16 @@ class Reranker(Protocol):
 
 
 class FeatureCache:
-    """Features of items, each computed once for as long as they fit in the memory allowed."""
+    """Features of items, which are computed in batches and kept for the `most` that were last used."""
 
     def __init__(self, compute: Callable[[list[Item]], Sequence[Any]], most: int) -> None:
-        self._compute, self._most = compute, most
-        self._features: dict[str, Any] = {}
+        self._compute, self._cache, self._using = compute, LRUCache[str, Any](most), threading.Lock()
 
     def __call__(self, items: Sequence[Item]) -> list[Any]:
-        known = self._features if len(self._features) < self._most else {}
-        if new := {item.name: item for item in items if item.name not in known}:
-            known.update(zip(new, self._compute(list(new.values())), strict=True))
-        self._features = known
-        return [known[item.name] for item in items]
+        with self._using:
+            features = {item.name: self._cache[item.name] for item in items if item.name in self._cache}
+        if new := {item.name: item for item in items if item.name not in features}:
+            features.update(zip(new, self._compute(list(new.values())), strict=True))
+        with self._using:
+            self._cache.update(features)
+        return [features[item.name] for item in items]

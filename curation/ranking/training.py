@@ -11,12 +11,12 @@ from safetensors.torch import save
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from pairsift.curation.index.items import VECTOR_COLUMN, rows_by_shard
-from pairsift.curation.index.lookup import PairLookup
+from pairsift.curation.index.items import VECTOR_COLUMN
 from pairsift.curation.io.files import atomic_write, atomic_write_text
 from pairsift.curation.ranking.adapters import ADAPTER_WEIGHTS, Adapter, feature_makers, stacked
 from pairsift.curation.ranking.ranker import item_of
 from pairsift.curation.ranking.reranker import ADAPTER_RECORD
+from pairsift.curation.store.lookup import PairLookup
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.schemas.errors import PairsiftError
@@ -52,9 +52,9 @@ class _Examples:
                 LIMIT {MOST_IMAGES_FOR_TOKENS if options.pooling else MOST_IMAGES}
             """).fetchall()
         if len(chosen) < FEWEST_IMAGES:
-            raise PairsiftError(f"{dataset.root} has {len(chosen)} captioned images. Fitting takes {FEWEST_IMAGES}.")
+            raise PairsiftError(f"{dataset.root} has {len(chosen)} captioned images. Training needs {FEWEST_IMAGES}.")
         row_ids, pairs, items = np.sort([row_id for (own,) in chosen for row_id in own]), PairLookup(dataset), []
-        for shard, rows in rows_by_shard(dataset, row_ids):
+        for shard, rows in dataset.rows_by_shard(row_ids):
             table = dataset.read(shard, ["key", "image_id", "caption_id", "caption", *VECTOR_COLUMN.values()]).take(
                 rows
             )

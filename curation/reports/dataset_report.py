@@ -8,22 +8,38 @@ from typing import Any
 
 import duckdb
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from PIL import Image
 
-from pairsift.curation.index.lookup import PairLookup
+from pairsift.curation.io.files import atomic_write_text
 from pairsift.curation.reports import plots
 from pairsift.curation.reports.recipe import MOST_INPUTS, recipe
+from pairsift.curation.store.lookup import PairLookup
 from pairsift.curation.store.snapshot import Snapshot
+from pairsift.curation.store.stored_images import decode_stored
 from pairsift.curation.store.views import open_views
+from pairsift.schemas.dataset_options import ReportPaths
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.reasons import FETCH_FAILURES, Reason
 
 GENERATED_BY = "Written by pairsift report"
-_STEP, _BANDS, _THUMBNAILS = 0.005, 5, 8
+_STEP, _BANDS, _THUMBNAILS, _THUMBNAIL_SIDE = 0.005, 5, 8, 200
 _HOST = r"lower(regexp_extract(url, '^(?i)https?://(?:[^/?#]*@)?(\[[^\]]*\]|[^/?#:]*)', 1))"
 
 
-def render(dataset: Snapshot, thumbnails: bool) -> tuple[str, str]:
+def write_report(dataset: Snapshot, output: Path, thumbnails: bool) -> ReportPaths:
+    """`output` is the page, or a folder for it."""
+    page = output if output.suffix.lower() in (".html", ".htm") else output / "report.html"
+    card = page.with_name(f"{page.stem.removesuffix('report').rstrip('-')}-card.md".lstrip("-"))
+    if thumbnails and page.is_relative_to(dataset.root):
+        raise PairsiftError("Write a report with thumbnails outside the dataset, as takedowns do not update reports.")
+    for path in (page, card):
+        if path.exists() and GENERATED_BY.encode() not in path.read_bytes()[:200]:
+            raise PairsiftError(f"{path} exists and is not a report. Choose another name with -o.")
+    for path, text in zip((page, card), _render(dataset, thumbnails), strict=True):
+        atomic_write_text(path, text)
+    return {"report": str(page), "card": str(card)}
+
+
+def _render(dataset: Snapshot, thumbnails: bool) -> tuple[str, str]:
     """The page in HTML, and the card in Markdown."""
     with open_views(dataset) as connection:
         facts = _scores(connection, dataset.manifest.threshold) | _copies(connection)
@@ -105,9 +121,9 @@ def _bands(connection: duckdb.DuckDBPyConnection, dataset: Snapshot) -> list[dic
 
 def _thumbnail(pairs: PairLookup, key: str) -> str:
     try:
-        with Image.open(io.BytesIO(pairs.image(key)), formats=["JPEG", "PNG", "WEBP"]) as image:
-            image.thumbnail((200, 200))
-            image.save(buffer := io.BytesIO(), "JPEG", quality=80)
-    except (OSError, KeyError):
-        raise PairsiftError(f"The stored image {key} is damaged. Run `pairsift check`.") from None
+        image = decode_stored(pairs.image(key), ("RGB", 2 * _THUMBNAIL_SIDE))
+    except KeyError:
+        raise PairsiftError(f"The stored image {key} is missing. Run `pairsift check`.") from None
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    image.save(buffer := io.BytesIO(), "JPEG", quality=80)
     return base64.b64encode(buffer.getvalue()).decode()

@@ -6,8 +6,9 @@ from itertools import count
 from typing import Any
 
 from pairsift.curation.store.snapshot import Snapshot
+from pairsift.schemas.base import flag
 from pairsift.schemas.manifest import Manifest
-from pairsift.schemas.options import CurateOptions, flag
+from pairsift.schemas.options import CurateOptions
 
 MOST_INPUTS = 20
 

@@ -37,8 +37,8 @@ class Decoded:
     # The SHA-256 of the bytes that were read, which for a copy is not the one in `facts`.
     digest: str = ""
     # What the bytes say of the original, and what the pixels add.
-    facts: RowResult = field(default_factory=dict)
-    seen: RowResult = field(default_factory=dict)
+    facts: RowResult = field(default_factory=lambda: RowResult())
+    seen: RowResult = field(default_factory=lambda: RowResult())
     # By position, the rows that cannot go on.
     problems: dict[int, Rejected] = field(default_factory=dict)
     pixels: Pixels | None = None

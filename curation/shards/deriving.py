@@ -13,7 +13,8 @@ from pairsift.curation.io.tables import with_columns
 from pairsift.curation.store.folder import OutputFolder, shard_name
 from pairsift.curation.store.shard_tables import ShardTables
 from pairsift.curation.store.snapshot import vector_column
-from pairsift.curation.store.stored_shard import IMAGE_COLUMNS, StoredImage, StoredShard
+from pairsift.curation.store.stored_images import IMAGE_COLUMNS, StoredImage
+from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.schemas.errors import PairsiftError
 
 if TYPE_CHECKING:

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 from pairsift.curation.io.tables import conform, with_columns
 from pairsift.curation.shards.planned import PlannedShard
 from pairsift.curation.sources.embeddings import ArrayFile
+from pairsift.curation.store.dataset_layout import shard_schemas
 from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.layout import RowResult
 from pairsift.curation.store.shard_tables import ShardTables
 from pairsift.curation.store.snapshot import vector_column
 from pairsift.schemas.reasons import Reason
-from pairsift.schemas.tables import PAIR_RESULTS, REJECT_RESULTS, ROW, VERDICT
+from pairsift.schemas.tables import VERDICT
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,8 @@ def import_shard(task: ImportTask) -> None:
     scores = np.einsum("ij,ij->i", images, texts)
     scored = np.isfinite(scores) & planned.rows["caption"].is_valid().to_numpy()
     usable = np.isfinite(images).all(axis=1) & planned.rows["url"].is_valid().to_numpy()
-    unusable = {"reason": Reason.MALFORMED_ROW, "detail": "no URL, or a vector that is zero or not finite"}
-    verdicts = [{} if fine else unusable for fine in usable]
+    unusable: RowResult = {"reason": Reason.MALFORMED_ROW, "detail": "no URL, or a vector that is zero or not finite"}
+    verdicts = [RowResult() if fine else unusable for fine in usable]
     for outcome in planned.settled():
         verdicts[outcome.position] = outcome.result
     pairs = with_columns(
@@ -57,7 +59,7 @@ def import_shard(task: ImportTask) -> None:
         image_embedding=vector_column(images),
         text_embedding=vector_column(texts[scored], scored),
     )
-    schemas = [pa.schema([*ROW, *results, *task.source_schema]) for results in (PAIR_RESULTS, REJECT_RESULTS)]
+    schemas = shard_schemas(task.source_schema)
     tables = ShardTables(task.shard, conform(pairs, schemas[0]), schemas[1].empty_table(), None)
     tables.reject(pa.Table.from_pylist(verdicts, VERDICT))
     tables.commit(task.folder, task.generation, threshold=None, exact=False, stage="import")

@@ -79,7 +79,7 @@ def _rows_by_image(
     plan: pa.Table, positions: list[int], job: Job
 ) -> tuple[dict[ImageLocation, list[InputRow]], list[str | None]]:
     table = plan.take(pa.array(positions, pa.int64()))
-    hashes, boxes = (source_name(name) for name in (job.options.hash_col, job.options.bbox_col))
+    boxes, hashes = map(source_name, job.options.optional_columns().values())
     nothing = [None] * len(table)
     listed_hashes = as_text(table[hashes]).to_pylist() if hashes in table.column_names else nothing
     listed_boxes = table[boxes].to_pylist() if boxes in table.column_names else nothing

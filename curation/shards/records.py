@@ -30,4 +30,4 @@ class Outcome(NamedTuple):
 
 
 def rejection(position: int, problem: Rejected, known: RowResult | None = None) -> Outcome:
-    return Outcome(position, (known or {}) | {"reason": problem.reason, "detail": problem.detail})
+    return Outcome(position, {**(known or {}), "reason": problem.reason, "detail": problem.detail})

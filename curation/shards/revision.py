@@ -54,7 +54,9 @@ class Revision:
         was_scored = reason in (None, Reason.LOW_SIMILARITY)
         if self._task.placeholders:
             if was_scored and outcome.result["sha256"] in self._task.placeholders:
-                problem = Rejected(Reason.PLACEHOLDER, "one flat picture behind many URLs and captions")
+                problem = Rejected(
+                    Reason.PLACEHOLDER, "the same plain graphic came from many URLs with different captions"
+                )
                 return rejection(outcome.position, problem, outcome.result)
             return outcome
         if reason in retried_reasons(job.options):

@@ -14,6 +14,7 @@ from pairsift.curation.shards.decoding import Decoded, DecodeRequest
 from pairsift.curation.shards.records import InputImage, InputRow, Outcome, rejection
 from pairsift.curation.shards.saving import ShardDecoder, kept, rejections
 from pairsift.curation.shards.stopwatch import Stopwatch
+from pairsift.curation.store.layout import RowResult
 from pairsift.schemas.errors import PairsiftError
 
 # Above this share of images kept, copying all of them costs less than decoding the kept ones twice.
@@ -125,7 +126,7 @@ class Scorer:
         outcomes = rejections(image)
         for row in rows:
             score = scores.get(row.position)
-            result = {**image.facts, **image.seen, "similarity": score}
+            result: RowResult = {**image.facts, **image.seen, "similarity": score}
             if objection := below_threshold(score, self._threshold):
                 outcomes.append(rejection(row.position, objection, result))
             else:

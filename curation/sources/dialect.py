@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from pairsift.curation.io.tables import distinct_names
 from pairsift.curation.sources.columns import CAPTION_NAMES, PATH_NAMES, URL_NAMES, find_column
@@ -55,6 +56,22 @@ def split_cells(text: str, separator: str) -> list[str]:
     return cells
 
 
+class Header(NamedTuple):
+    line: int
+    separator: str
+    cells: list[str]
+
+
+def find_header(lines: Iterable[tuple[int, str]], known: Callable[[list[str]], int]) -> Header | None:
+    """Of numbered lines, the one with the most `known` names, then the one with the most cells, then the first."""
+    headers = (Header(number, each, split_cells(line, each)) for number, line in lines for each in SEPARATORS)
+    return max(
+        (header for header in headers if known(header.cells)),
+        key=lambda header: (known(header.cells), len(_without_empty_end(header.cells)), len(header.cells)),
+        default=None,
+    )
+
+
 def find_dialect(lines: Sequence[str], url_col: str | None, label: str) -> Dialect:
     numbered = [(number, line) for number, line in enumerate(lines) if line.strip(' \t,;|"')]
     if not numbered:
@@ -64,9 +81,15 @@ def find_dialect(lines: Sequence[str], url_col: str | None, label: str) -> Diale
     body = [(number, line) for number, line in numbered if _holds_locator(line)]
     above = [entry for entry in numbered[:MAX_TITLE_LINES] if not body or entry[0] < body[0][0]]
     wanted = [url_col] if url_col else URL_NAMES + PATH_NAMES
-    if headers := [header for entry in above for header in _headers(*entry, wanted)]:
-        # A title may name a column too. The header is the fullest such line, and the last.
-        return max(headers, key=_header_rank)
+
+    def roles_named(cells: list[str]) -> int:
+        return bool(find_column(cells, wanted)) and 1 + bool(find_column(cells, CAPTION_NAMES))
+
+    if found := find_header(reversed(above), roles_named):  # a title above the header may name a column too
+        names, separator = distinct_names(_without_empty_end(found.cells)), found.separator
+        spaced = lines[found.line].count(f"{separator} ") == len(names) - 1
+        position = names.index(find_column(names, wanted) or "")
+        return Dialect(separator if len(names) > 1 else None, names, position, found.line + 1, spaced)
     if not body:
         return _unknown_header(*numbered[0])
     dialect = _headerless([line for _, line in body], body[0][0], label)
@@ -82,22 +105,8 @@ def _holds_locator(line: str) -> bool:
     return any(is_locator(cell) for cell in re.split(r"[\t,;|]", line))
 
 
-def _headers(number: int, line: str, wanted: Sequence[str]) -> list[Dialect]:
-    found = []
-    for separator in SEPARATORS:
-        names = distinct_names(_without_empty_end(split_cells(line, separator)))
-        spaced = line.count(f"{separator} ") == len(names) - 1
-        if name := find_column(names, wanted):
-            found.append(Dialect(separator if len(names) > 1 else None, names, names.index(name), number + 1, spaced))
-    return found
-
-
 def _without_empty_end(cells: list[str]) -> list[str]:
     return cells[: max((position for position, cell in enumerate(cells, 1) if cell.strip()), default=0)]
-
-
-def _header_rank(dialect: Dialect) -> tuple[bool, int, int]:
-    return bool(find_column(dialect.names, CAPTION_NAMES)), len(dialect.names), dialect.lines_before_rows
 
 
 def _unknown_header(number: int, line: str) -> Dialect:

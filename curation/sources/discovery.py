@@ -93,7 +93,7 @@ class _Opener:
 
     def folder(self, folder: Path) -> list[Source]:
         if _is_dataset(folder):
-            raise PairsiftError(f"{folder} is a pairsift dataset, not an input. Its images/*.tar can be one.")
+            raise PairsiftError(f"{folder} is a pairsift dataset. To use it as an input, give its images/*.tar.")
         files, prefix = list(_walk(folder, self._is_made_from_it)), f"{folder.resolve().name}/"
         if not any(_is_image(file) or format_suffix(file) in _LIST_SUFFIXES for file in files):
             files = list(_walk(folder, self._is_never_an_input))  # a folder of downloads or exports
@@ -116,7 +116,7 @@ class _Opener:
         described = [source for source in found if source.kind == "files"]
         if not described and (others := [source.path for source in found] + tars):
             raise PairsiftError(
-                f"{folder} holds both images and {others[0].name}. Name one kind, such as "
+                f"{folder} holds both images and {others[0].name}. Give only one kind as the input, such as "
                 f"'{others[0].parent}/*{others[0].suffix}' or '{folder}/**/*.jpg'."
             )
         return described or [PhotoFolder(folder, files, self._options.root)]

@@ -50,9 +50,7 @@ class ArrayFile:
         try:
             yield
         except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise PairsiftError(
-                f"Cannot read {self.path}: {first_line(error)}. Check that the file is whole."
-            ) from None
+            raise PairsiftError(f"Cannot read {self.path}: {first_line(error)}. The file may be incomplete.") from None
 
 
 @lru_cache(maxsize=2)

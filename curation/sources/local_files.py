@@ -1,4 +1,4 @@
-"""Paths that come from a list, which is a stranger's file."""
+"""Local paths from an input list, which is treated as untrusted."""
 
 import hashlib
 import os
@@ -28,7 +28,7 @@ def file_within(root: Path, relative: str) -> Path:
             return root / relative
         path = (root / relative).resolve()
         if not path.is_relative_to(root):
-            raise Rejected(Reason.OUTSIDE_ROOT, "the path leaves the input's folder; --root widens it")
+            raise Rejected(Reason.OUTSIDE_ROOT, "the path is outside the input's folder; use --root to allow it")
         if path.is_file():
             return path
     except (OSError, ValueError, RuntimeError):  # a name too long, a NUL, a loop of links

@@ -124,7 +124,7 @@ def _without_bookkeeping(
 
 
 def _provenance(record: dict[str, Any]) -> dict[str, Any]:
-    """A stranger's record, less any value that is not a hash or a size."""
+    """An untrusted record, less any value that is not a hash or a size."""
     values = {name: record.get(name) for name in _PROVENANCE}
     for name, value in values.items():
         if name.startswith("original_"):

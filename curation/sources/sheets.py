@@ -13,7 +13,7 @@ from pairsift.curation.io.parquet import read_parquet
 from pairsift.curation.io.tables import as_text
 from pairsift.curation.io.text_lines import line_blocks
 from pairsift.curation.sources.columns import plain_name
-from pairsift.curation.sources.dialect import MAX_TITLE_LINES, SEPARATORS, is_url
+from pairsift.curation.sources.dialect import MAX_TITLE_LINES, find_header, is_url
 from pairsift.schemas.errors import PairsiftError
 
 MAX_SHEET_BYTES = 1_000_000_000
@@ -22,7 +22,7 @@ _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 
 
 def as_cell(value: object) -> object:
-    """A stranger's text, which a spreadsheet must not run."""
+    """Untrusted text, which a spreadsheet must not run."""
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
@@ -38,20 +38,14 @@ def read_lines(path: Path) -> list[str]:
 
 def find_records(lines: Sequence[str], wanted: Collection[str], path: Path) -> list[dict[str, str]] | None:
     """The rows under the line that names most of `wanted`, keyed by plain names. None if no line names any."""
-    names, headers = {plain_name(name) for name in wanted}, []
+    names = set(map(plain_name, wanted))
+    found = find_header(enumerate(lines[:MAX_TITLE_LINES]), lambda cells: len(names & set(map(plain_name, cells))))
+    if found is None:
+        return None
+    header, body = list(map(plain_name, found.cells)), io.StringIO("\n".join(lines[found.line + 1 :]))
+    separator = found.separator if len(header) > 1 else "\t"  # a comma in a URL is then no separator
     csv.field_size_limit(MAX_SHEET_BYTES)
     try:
-        for number, line in enumerate(lines[:MAX_TITLE_LINES]):
-            for separator in SEPARATORS:
-                cells = [plain_name(cell) for cell in next(csv.reader([line], delimiter=separator), [])]
-                if found := names.intersection(cells):
-                    headers.append((len(found), len(cells), -number, -SEPARATORS.index(separator), cells, separator))
-        if not headers:
-            return None
-        *_, above, _, header, separator = max(headers)
-        body = io.StringIO("\n".join(lines[1 - above :]))
-        if len(header) == 1:  # a comma in a URL is then no separator
-            separator = "\t"
         rows = [[cell.strip() for cell in row] for row in csv.reader(body, delimiter=separator, skipinitialspace=True)]
     except csv.Error as error:
         raise PairsiftError(f"Cannot read {path} as a table ({error}). Save it as CSV.") from None
@@ -64,7 +58,7 @@ def _repeats_header(row: list[str], header: list[str]) -> bool:
     return len(row) == len(header) and all(plain_name(cell) == name for cell, name in zip(row, header, strict=True))
 
 
-def read_rows(path: Path, columns: Collection[str], also: Collection[str] = ()) -> list[dict[str, str]]:
+def read_listed(path: Path, columns: Collection[str], also: Collection[str] = ()) -> list[dict[str, str]]:
     """A table's filled cells under `columns` and `also`, by plain names. A plain list's lines have the name ""."""
     wanted, names = set(map(plain_name, columns)), set(map(plain_name, [*columns, *also]))
     records: Sequence[Mapping[str, str | None]] | None

@@ -1,20 +1,22 @@
 """A dataset's shards: pairs/N.parquet, rejects/N.parquet and images/N.tar."""
 
 import zlib
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from pairsift.curation.io.files import local_copy
 from pairsift.curation.io.parquet import read_table, write_parquet
+from pairsift.curation.io.tables import with_columns
 from pairsift.curation.store.folder import shard_name
 from pairsift.curation.store.layout import RowResult
 from pairsift.curation.store.samples import SampleTar
+from pairsift.curation.store.stored_images import whole_images
 from pairsift.schemas.tables import EMBEDDINGS, IMAGE_FACTS, PAIR_RESULTS, REJECT_RESULTS, ROW, STORED_SIZE
 
 _IDENTITY = ["uid", "image_id", "caption_id", "url", "caption", "key"]
@@ -39,21 +41,31 @@ def shard_files(shard: int) -> ShardFiles:
     return ShardFiles(f"images/{name}.tar", f"pairs/{name}.parquet", f"rejects/{name}.parquet")
 
 
-def sample_metadata(pair: RowResult) -> RowResult:
+def sample_metadata(pair: Mapping[str, object]) -> dict[str, object]:
     return {name: pair.get(name) for name in _IN_SAMPLE_JSON} | {"status": "success"}
 
 
-def write_table(table: pa.Table, path: Path) -> None:
-    path.parent.mkdir(exist_ok=True)
-    # Vectors hardly compress, and nobody filters on their range.
-    plain = [name for name in table.column_names if name not in EMBEDDINGS]
-    write_parquet(
-        table,
-        path,
-        compression=dict.fromkeys(plain, "zstd"),
-        write_statistics=plain,
-        use_dictionary=["input_file", "image_tar", "scored_on", "reason"],
-    )
+def shard_schemas(source_columns: Iterable[pa.Field]) -> tuple[pa.Schema, pa.Schema]:
+    """Of the pairs, and of the rejects."""
+    own = list(source_columns)
+    return pa.schema([*ROW, *PAIR_RESULTS, *own]), pa.schema([*ROW, *REJECT_RESULTS, *own])
+
+
+def write_tables(attempt: Path, shard: int, pairs: pa.Table, rejects: pa.Table) -> list[str]:
+    """Complete an attempt whose tar is written. Returns the names of its files."""
+    names = shard_files(shard)
+    for table, path in ((pairs, attempt / names.pairs), (rejects, attempt / names.rejects)):
+        path.parent.mkdir(exist_ok=True)
+        # Vectors hardly compress, and nobody filters on their range.
+        plain = [name for name in table.column_names if name not in EMBEDDINGS]
+        write_parquet(
+            table,
+            path,
+            compression=dict.fromkeys(plain, "zstd"),
+            write_statistics=plain,
+            use_dictionary=["input_file", "image_tar", "scored_on", "reason"],
+        )
+    return list(names)
 
 
 @dataclass(frozen=True)
@@ -72,14 +84,13 @@ class DatasetLayout:
         names = shard_files(shard)
         if names.pairs not in damaged:
             pairs = read_table(root / names.pairs, ["key", *PAIR_RESULTS.names])
-            with suppress(FileNotFoundError), ExitStack() as stack:
-                tar = stack.enter_context(stack.enter_context(local_copy(root / names.images)).open("rb"))
-                for position, result in enumerate(pairs.drop_columns(list(EMBEDDINGS)).to_pylist()):
+            with suppress(FileNotFoundError), local_copy(root / names.images) as tar:
+                results = pairs.drop_columns(list(EMBEDDINGS)).to_pylist()
+                for position, (result, image) in enumerate(zip(results, whole_images(tar, pairs), strict=True)):
                     for name in EMBEDDINGS:
                         vector = pairs[name][position].values
                         result[name] = None if vector is None else vector.to_numpy()
-                    tar.seek(result["image_offset"])
-                    if zlib.crc32(image := tar.read(result["image_length"])) == result["image_crc32"]:
+                    if image is not None:
                         yield result.pop("key"), result, image
         if names.rejects not in damaged:
             rejects = read_table(root / names.rejects, ["key", *REJECT_RESULTS.names])
@@ -89,7 +100,7 @@ class DatasetLayout:
 class DatasetShardWriter:
     def __init__(self, attempt: Path, shard: int, rows: pa.Table, image_extension: str) -> None:
         self._attempt, self._rows, self._extension = attempt, rows, image_extension
-        self._names = shard_files(shard)
+        self._shard, self._names = shard, shard_files(shard)
         self._identities = rows.select(_IDENTITY).to_pylist()
         self._kept: dict[int, RowResult] = {}
         self._rejected: dict[int, RowResult] = {}
@@ -108,19 +119,19 @@ class DatasetShardWriter:
 
     def finish(self) -> list[str]:
         self.close()
-        self._write(self._names.pairs, self._kept, PAIR_RESULTS)
-        self._write(self._names.rejects, self._rejected, REJECT_RESULTS)
-        return list(self._names)
+        pairs, rejects = shard_schemas(list(self._rows.schema)[len(ROW) :])
+        tables = self._table(self._kept, pairs), self._table(self._rejected, rejects)
+        return write_tables(self._attempt, self._shard, *tables)
 
     def close(self) -> None:
         self._tar.close()
 
-    def _write(self, name: str, results: dict[int, RowResult], schema: pa.Schema) -> None:
+    def _table(self, results: dict[int, RowResult], schema: pa.Schema) -> pa.Table:
         order = sorted(results)
-        table = self._rows.take(pa.array(order, pa.int64()))
-        for position, field in enumerate(schema, len(ROW)):
-            values = [results[index].get(field.name) for index in order]
+        rows, columns = self._rows.take(pa.array(order, pa.int64())), {}
+        for field in (field for field in schema if field.name not in rows.column_names):
+            values: list[Any] = [results[index].get(field.name) for index in order]
             if field.name in EMBEDDINGS:
                 values = [None if vector is None else vector.astype(np.float16, copy=False) for vector in values]
-            table = table.add_column(position, field, pa.array(values, field.type))
-        write_table(table, self._attempt / name)
+            columns[field.name] = pa.array(values, field.type)
+        return with_columns(rows, **columns).select(schema.names)

@@ -95,7 +95,7 @@ class DownloadShardWriter:
         self._rows = self._table.to_pylist()
         self._statuses: Counter[str] = Counter()
         self._messages: Counter[str] = Counter()
-        self._group: dict[int, RowResult] = {}
+        self._group: dict[int, dict[str, object]] = {}
         self._results, self._group_size, self._files = DOWNLOAD_RESULTS, _GROUP_ROWS, ExitStack()
         if self._format == "webdataset":
             self._tar = self._files.enter_context(SampleTar(attempt / f"{self._name}.tar"))
@@ -150,7 +150,7 @@ class DownloadShardWriter:
     def close(self) -> None:
         self._files.close()
 
-    def _write_sample(self, metadata: RowResult, image: bytes) -> None:
+    def _write_sample(self, metadata: dict[str, object], image: bytes) -> None:
         if self._format == "webdataset":
             self._tar.add(metadata, image, self._extension, self._has_captions)
             return

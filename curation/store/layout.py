@@ -2,13 +2,36 @@
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
 
 if TYPE_CHECKING:  # decoder processes import this module, and need no Arrow
     import pyarrow as pa
 
-# What became of one row, by column name. A kept row has no `reason`.
-RowResult = dict[str, Any]
+
+class RowResult(TypedDict, total=False):
+    """What became of one row, under the names of the stored columns. A kept row has no `reason`."""
+
+    reason: str | None
+    detail: str | None
+    similarity: float | None
+    scored_on: str
+    original_width: int | None
+    original_height: int | None
+    md5: str | None
+    sha1: str | None
+    sha256: str | None
+    flat: bool
+    width: int
+    height: int
+    image_embedding: NDArray[np.floating]
+    text_embedding: NDArray[np.floating] | None
+    image_tar: str
+    image_offset: int
+    image_length: int
+    image_crc32: int
 
 
 class ShardWriter(Protocol):

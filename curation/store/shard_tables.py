@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from pairsift.curation.io.errors import reading
 from pairsift.curation.io.files import arrow_input, read_spans
 from pairsift.curation.io.tables import conform, with_columns
-from pairsift.curation.store.dataset_layout import sample_metadata, shard_files, write_table
+from pairsift.curation.store.dataset_layout import sample_metadata, shard_files, write_tables
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.samples import SampleTar, sample_span
 from pairsift.curation.store.stored_shard import StoredShard
@@ -54,14 +54,13 @@ class ShardTables:
         self.pairs = self.pairs.filter(stays)
 
     def commit(self, folder: OutputFolder, generation: int, threshold: float | None, exact: bool, stage: str) -> None:
-        names = shard_files(self.shard)
         counts = Counter(self.rejects["reason"].to_pylist()) + Counter({KEPT: len(self.pairs)})
         with folder.attempt(self.shard) as attempt:
-            write_table(self._copy_images(attempt / names.images), attempt / names.pairs)
-            write_table(self.rejects, attempt / names.rejects)
+            pairs = self._copy_images(attempt / shard_files(self.shard).images)
+            names = write_tables(attempt, self.shard, pairs, self.rejects)
             facts = {"counts": counts, "threshold": threshold, "exact": exact}
             seconds = {stage: time.monotonic() - self.started}
-            folder.commit(attempt, list(names), shard=self.shard, generation=generation, seconds=seconds, **facts)
+            folder.commit(attempt, names, shard=self.shard, generation=generation, seconds=seconds, **facts)
 
     def _copy_images(self, target: Path) -> pa.Table:
         with SampleTar(target) as tar:

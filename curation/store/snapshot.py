@@ -4,7 +4,7 @@ import hashlib
 import os
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -18,11 +18,14 @@ from pairsift.curation.io.files import file_sizes, is_remote, open_file
 from pairsift.curation.store.dataset_layout import shard_files
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.index_cache import drop_stale_copies
+from pairsift.curation.store.stored_images import IMAGE_COLUMNS, StoredImage
 from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import KEPT, Manifest, ModelRecord
 
 SECONDS_BETWEEN_REMOTE_LOOKS = 60
+# A pair's row id is its shard's position among `Snapshot.shards`, shifted by this, plus its row in the shard.
+ROW_BITS = 20
 
 
 def read_dataset_manifest(root: Path) -> tuple[Manifest, ModelRecord]:
@@ -122,6 +125,23 @@ class Snapshot:
                 raise self._changed()
             file = pq.ParquetFile(opened)
             return file.read([name for name in columns or file.schema_arrow.names if name not in without])
+
+    def rows_by_shard(self, row_ids: NDArray[np.int64]) -> Iterator[tuple[int, NDArray[np.int64]]]:
+        """Split sorted row ids into positions within each shard."""
+        for position, shard in enumerate(self.shards):
+            start, stop = np.searchsorted(row_ids, [position << ROW_BITS, (position + 1) << ROW_BITS])
+            yield shard, row_ids[start:stop] - (position << ROW_BITS)
+
+    def stored_images(self, row_ids: NDArray[np.int64]) -> list[StoredImage]:
+        """Where those pairs' images are. The row ids may come in any order, and more than once."""
+        distinct, order = np.unique(row_ids, return_inverse=True)
+        found = [
+            StoredImage(self.stored(shard).images, **row)
+            for shard, rows in self.rows_by_shard(distinct)
+            if len(rows)
+            for row in self.read(shard, IMAGE_COLUMNS).take(rows).to_pylist()
+        ]
+        return [found[position] for position in order]
 
     def _changed(self) -> PairsiftError:
         return PairsiftError(f"{self.root} changed while it was being read. Run the command again.")

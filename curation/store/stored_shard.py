@@ -1,16 +1,10 @@
-"""Where a committed shard's files are, and reading its images. None of this writes."""
+"""Where a committed shard's files are."""
 
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-from pairsift.curation.io.files import read_range
 from pairsift.curation.store.dataset_layout import shard_files
 from pairsift.curation.store.folder import OutputFolder
-from pairsift.schemas.errors import PairsiftError
-
-IMAGE_COLUMNS = ["image_offset", "image_length", "image_crc32"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,17 +25,3 @@ class StoredShard:
     @property
     def rejects(self) -> Path:
         return self.folder.path_of(shard_files(self.shard).rejects, self.unpublished)
-
-
-class StoredImage(NamedTuple):
-    tar: Path
-    image_offset: int
-    image_length: int
-    image_crc32: int
-
-    def read(self) -> bytes:
-        """A takedown moves a tar's other images, so an offset alone proves nothing."""
-        data = read_range(self.tar, self.image_offset, self.image_length)
-        if zlib.crc32(data) != self.image_crc32:
-            raise PairsiftError(f"An image in {self.tar} is damaged, or has just been moved. Run `pairsift check`.")
-        return data

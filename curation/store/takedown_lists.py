@@ -7,7 +7,7 @@ from pathlib import Path
 from pairsift.curation.fetch.guards import domain_of
 from pairsift.curation.io.files import checksum
 from pairsift.curation.sources.columns import PATH_NAMES, URL_NAMES, plain_name
-from pairsift.curation.sources.sheets import read_rows
+from pairsift.curation.sources.sheets import read_listed
 from pairsift.curation.sources.source import IMAGE_SUFFIXES
 from pairsift.curation.store.takedowns import DOMAIN, UID, digest_of, spellings
 from pairsift.schemas.errors import PairsiftError
@@ -27,7 +27,7 @@ _DIGEST = re.compile(r"(?:(?:md5|sha-?1|sha-?256):)?([0-9a-f]{32}|[0-9a-f]{40}|[
 def read_takedown_list(path: Path) -> dict[str, list[str]]:
     """Each thing listed, with the entries that stand for it."""
     listed: dict[str, list[str]] = {}
-    for row in read_rows(path, _ITEM_COLUMNS | _DOMAIN_COLUMNS, also=_LOOK_LIKE_ITEMS):
+    for row in read_listed(path, _ITEM_COLUMNS | _DOMAIN_COLUMNS, also=_LOOK_LIKE_ITEMS):
         cells = {name: text for name, text in row.items() if name in _ITEM_COLUMNS or not name}
         if not cells:  # beside a URL, an id or a hash, a domain only says where that image was
             cells = {name: row[name] for name in _DOMAIN_COLUMNS & row.keys()}

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pairsift.curation.index.exact import Floats, scan, widened
-from pairsift.curation.index.items import Halves, Positions, first_row_ids, rows_by_shard
+from pairsift.curation.index.items import Halves, Positions, first_row_ids
 from pairsift.curation.io.scratch import scratch_folder
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.subsets.near_copies import NearCopyRule
@@ -18,12 +18,13 @@ _CLUSTER_SIZE, _PROBES, _BLOCK = 1000, 3, 4096
 
 
 def find_copies(connection: duckdb.DuckDBPyConnection, dataset: Snapshot, pool: str, cosine: float | None) -> None:
-    """Make the table `copies(image_id, original, exact)` from the pairs in `pool`. Originals rank above copies."""
+    """Make the table `copies(image_id, original, exact)` from `pool`. An original ranks above its copies."""
     connection.execute(f"""
         CREATE TEMP TABLE images AS SELECT *, first(image_id) OVER (PARTITION BY bytes ORDER BY rank) AS original FROM (
-            SELECT image_id, min(row_id) AS row_id, coalesce(min(sha256), 'id ' || image_id) AS bytes, row_number() OVER (
-                ORDER BY max(similarity) DESC NULLS LAST, max(original_width::BIGINT * original_height) DESC, image_id
-            ) AS rank
+            SELECT image_id, min(row_id) AS row_id, coalesce(min(sha256), 'id ' || image_id) AS bytes,
+                row_number() OVER (ORDER BY
+                    max(similarity) DESC NULLS LAST, max(original_width::BIGINT * original_height) DESC, image_id
+                ) AS rank
             FROM {pool} GROUP BY image_id
         );
         CREATE TEMP TABLE copies AS SELECT image_id, original, true AS exact FROM images WHERE image_id != original
@@ -95,6 +96,6 @@ def near_copies_of(other: Snapshot, dataset: Snapshot, row_ids: Positions, cosin
 
 
 def _image_vectors(dataset: Snapshot, row_ids: Positions) -> Iterator[Halves]:
-    for shard, rows in rows_by_shard(dataset, row_ids):
+    for shard, rows in dataset.rows_by_shard(row_ids):
         if len(rows):
             yield dataset.vectors(dataset.read(shard, ["image_embedding"])[0])[rows]

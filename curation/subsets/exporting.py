@@ -16,9 +16,9 @@ from pairsift.curation.io.parquet import read_table
 from pairsift.curation.io.tables import with_columns
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.samples import SampleTar, sample_span
-from pairsift.curation.store.snapshot import Snapshot
+from pairsift.curation.store.snapshot import ROW_BITS, Snapshot
 from pairsift.curation.store.stored_shard import StoredShard
-from pairsift.curation.store.views import ROW_BITS, open_views
+from pairsift.curation.store.views import open_views
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.tables import EMBEDDINGS
 

@@ -1,6 +1,5 @@
 """When two images are near-copies. Embeddings alone confuse a recompressed photo with another of the same subject."""
 
-import io
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -10,10 +9,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pairsift.curation.index.exact import Floats
-from pairsift.curation.index.items import Positions, rows_by_shard
+from pairsift.curation.index.items import Positions
 from pairsift.curation.store.snapshot import Snapshot
-from pairsift.curation.store.stored_shard import IMAGE_COLUMNS, StoredImage
-from pairsift.schemas.errors import PairsiftError
+from pairsift.curation.store.stored_images import StoredImage, decode_stored
 
 # Measured for the default model: see docs/benchmarks.md.
 _CERTAIN_COSINE, _POSSIBLE_COSINE, _SAME_OUTLINES = 0.96, 0.86, 0.85
@@ -40,24 +38,15 @@ class NearCopyRule(NamedTuple):
         with ThreadPoolExecutor() as pool:
             for start in range(0, len(doubtful), _PAIRS_AT_A_TIME):
                 rows = doubtful[start : start + _PAIRS_AT_A_TIME]
-                alike[rows] = list(pool.map(_same_picture, *(_stored(own, row_ids[rows]) for own, row_ids in sides)))
+                alike[rows] = list(
+                    pool.map(_same_picture, *(own.stored_images(row_ids[rows]) for own, row_ids in sides))
+                )
         return alike
-
-
-def _stored(dataset: Snapshot, row_ids: Positions) -> list[StoredImage]:
-    distinct, order = np.unique(row_ids, return_inverse=True)
-    found = [
-        StoredImage(dataset.stored(shard).images, **row)
-        for shard, rows in rows_by_shard(dataset, distinct)
-        if len(rows)
-        for row in dataset.read(shard, IMAGE_COLUMNS).take(rows).to_pylist()
-    ]
-    return [found[position] for position in order]
 
 
 def _same_picture(*stored: StoredImage) -> bool:
     """Whether the middle of either image, at some scale, lies somewhere in the other."""
-    one, other = map(_grey, stored)
+    one, other = (decode_stored(image.read(), ("L", 2 * _SIDE)).convert("L") for image in stored)
     for whole, part in ((one, other), (other, one)):
         outlines = _outlines(whole, _SIDE)
         for side in _CROPPED_SIDES:
@@ -66,15 +55,6 @@ def _same_picture(*stored: StoredImage) -> bool:
             if middle.std() > 0.5 and cv2.matchTemplate(outlines, middle, cv2.TM_CCOEFF_NORMED).max() >= _SAME_OUTLINES:
                 return True
     return False
-
-
-def _grey(stored: StoredImage) -> Image.Image:
-    try:
-        with Image.open(io.BytesIO(stored.read()), formats=["JPEG", "PNG", "WEBP"]) as image:
-            image.draft("L", (2 * _SIDE, 2 * _SIDE))
-            return image.convert("L")
-    except OSError:
-        raise PairsiftError(f"An image in {stored.tar} cannot be read. Run `pairsift check`.") from None
 
 
 def _outlines(image: Image.Image, side: int) -> Floats:

@@ -51,7 +51,7 @@ def write_candidates(task: CandidatesTask, searchers: Searchers) -> None:
                 part = slice(start, start + _QUERIES_AT_A_TIME)
                 found = searchers.among[OTHER[kind]].search(widened(vectors[part]), kind, task.count + SPARE)
                 rows = [
-                    hit | {"among": OTHER[kind], "query": query}
+                    {**hit, "among": OTHER[kind], "query": query}
                     for query, hits in zip(ids[part], found, strict=True)
                     for hit in hits
                 ]

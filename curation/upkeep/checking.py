@@ -1,6 +1,5 @@
 """`check`: whether a dataset's files are the ones committed, and agree with each other."""
 
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +16,8 @@ from pairsift.curation.store.damage import note_damage
 from pairsift.curation.store.dataset_layout import shard_files
 from pairsift.curation.store.folder import DamagedRecord, OutputFolder, key_digits, shard_name
 from pairsift.curation.store.snapshot import read_dataset_manifest
-from pairsift.curation.store.stored_shard import IMAGE_COLUMNS, StoredShard
+from pairsift.curation.store.stored_images import IMAGE_COLUMNS, whole_images
+from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.curation.store.takedowns import Takedowns
 from pairsift.curation.upkeep.matching import SweepTask, due_rows
 from pairsift.schemas.dataset_options import CheckReport
@@ -25,10 +25,10 @@ from pairsift.schemas.index import IndexReport
 from pairsift.schemas.manifest import KEPT, Commit, Manifest
 from pairsift.schemas.reasons import Reason
 
-_REMAKE = "Run the command that made the dataset again. It redoes only what is lost."
+_REMAKE = "Run the command that made the dataset again. It redoes only the damaged parts."
 _REINDEX = "Run `pairsift index --rebuild`."
 _FINISH_REMOVAL = "Run `pairsift remove` again."
-_FINISH_RUN = "Run the command that was cut short again."
+_FINISH_RUN = "Run the interrupted command again."
 _TIDY = "Move files that were not committed out of the dataset: a query over the folder would read them."
 _RESTORE_PLAN = "Restore the plan from a copy. The pairs are sound without it, but retries and repairs need it."
 Problem = tuple[str, str, str]  # the file, what is wrong, and what to do
@@ -79,12 +79,8 @@ class _Checker:
                     raise ValueError
             except (OSError, ValueError):
                 yield f"plan/{plan.name}", "is missing or damaged", _RESTORE_PLAN
-        with images.open("rb") as tar:
-            for row in pairs.select(IMAGE_COLUMNS).drop_null().sort_by("image_offset").to_pylist():
-                tar.seek(row["image_offset"])
-                if zlib.crc32(tar.read(row["image_length"])) != row["image_crc32"]:
-                    yield names.images, "does not hold the images that the pairs point to", _REMAKE
-                    break
+        if None in whole_images(images, pairs.select(IMAGE_COLUMNS).drop_null().sort_by("image_offset")):
+            yield names.images, "does not hold the images that the pairs point to", _REMAKE
         if self._takedowns.entries:
             self.taken_down_keys.update(
                 rejects.filter(pc.field("reason") == Reason.TAKEN_DOWN.value)["key"].to_pylist()
