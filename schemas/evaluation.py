@@ -1,26 +1,39 @@
 """The options of `eval` and `adapt`, and the record beside an adapter."""
 
-from typing import Literal
+from typing import Literal, NotRequired, TypedDict
 
 from pydantic import BaseModel, Field
 
+from pairsift.schemas.base import Location
 from pairsift.schemas.gallery_options import QueryModelOptions, RankingOptions
-from pairsift.schemas.options import Location
 
 Loss = Literal["softmax", "hinge", "hardest"]
 Pooling = Literal["sum-max", "mean-max", "attention"]
 
 
 class EvalOptions(RankingOptions):
-    positives: Location | None = Field(None, description="ECCV Caption's folder, verified labels, or a table of pairs.")
-    prompt: str | None = Field(None, description="Put before each caption, or around it with {}: 'a photo of {}'.")
+    positives: Location | None = Field(
+        None, description="More labels: ECCV Caption's folder, the output of `verify import`, or a table of pairs."
+    )
+    prompt: str | None = Field(
+        None, description="Text to put before each caption, or around it, as in 'a photo of {}'."
+    )
 
 
 class AdaptOptions(QueryModelOptions):
-    loss: Loss = Field("softmax", description="Softmax, hinge summed over negatives, or the hardest negative's hinge.")
-    pooling: Pooling | None = Field(None, description="Fit a word-to-patch reranker that pools this way, not heads.")
-    epochs: int = Field(10, ge=1, le=1000, description="Most passes over the captions.")
-    seed: int = Field(0, ge=0, description="Seed of the split and the batches.")
+    loss: Loss = Field(
+        "softmax",
+        description="The training loss: softmax, the hinge summed over negatives, or the hardest one's hinge.",
+    )
+    pooling: Pooling | None = Field(
+        None,
+        description="Train a scorer that matches words to image patches, and pools the matches this way. By "
+        "default, linear heads on the embeddings are trained.",
+    )
+    epochs: int = Field(
+        10, ge=1, le=1000, description="The largest number of passes over the captions. Training may stop early."
+    )
+    seed: int = Field(0, ge=0, description="The random seed of the held-out split and the batches.")
 
 
 class AdapterRecord(BaseModel):
@@ -36,3 +49,42 @@ class AdapterRecord(BaseModel):
     before: float
     after: float
     gain_error: float
+
+
+# Rates are percentages, and `intervals` has each metric's 95% interval.
+Metrics = TypedDict(
+    "Metrics",
+    {
+        "r@1": float,
+        "r@5": float,
+        "r@10": float,
+        "map@r": float,
+        "r_precision": float,
+        "median_rank": float,
+        "queries": int,
+        "intervals": dict[str, list[float]],
+    },
+)
+
+
+class BenchmarkResult(TypedDict):
+    """The metrics against one set of labels. A direction that has no labelled query is None."""
+
+    t2i: Metrics | None
+    i2t: Metrics | None
+    rsum: float | None
+    rsum_interval: NotRequired[list[float]]
+
+
+class EvalResult(BenchmarkResult):
+    """The top-level metrics are those of the set that `labels` names."""
+
+    labels: str
+    benchmarks: dict[str, BenchmarkResult]
+    model: str
+    notes: list[str]
+
+
+class Comparison(TypedDict):
+    datasets: dict[str, EvalResult]
+    kendall_tau: dict[str, dict[str, float | None]]

@@ -79,7 +79,7 @@ class Encoder:
 
     def _clip(self) -> Clip:
         if not isinstance(self._model, Clip):
-            raise PairsiftError("--pooling needs a model with CLIP's standard towers. Leave it out to fit heads.")
+            raise PairsiftError("--pooling needs a model with CLIP's standard architecture. Leave it out.")
         return self._model
 
     def _embed(self, encode: Callable[[Any, bool], Tensor], inputs: Sequence[Any], size: int, exact: bool) -> Vectors:
@@ -134,7 +134,7 @@ def worker_encoder(checkpoint: Checkpoint, options: ModelOptions, number: int) -
     if not checkpoint.weights.exists():
         found = find_checkpoint(options.model or checkpoint.record.name, checkpoint.record)
         if not found.record.same_as(checkpoint.record):
-            raise PairsiftError(f"A worker has other weights for {checkpoint.record.name}. Copy the driver's to it.")
+            raise PairsiftError(f"A worker has different weights for {checkpoint.record.name}. Copy yours to it.")
         checkpoint = found
     gpus = gpu_count(options.device)
     return load_encoder(checkpoint, f"cuda:{number % gpus}" if gpus > 1 else options.device, options.precision)

@@ -1,17 +1,16 @@
 """Several models on the same pairs, and how far the metrics agree on their order."""
 
 import math
-from typing import Any
 
 from pairsift.curation.evaluation.labels import LabelFiles
-from pairsift.curation.evaluation.metrics import RATES
-from pairsift.curation.evaluation.retrieval import DIRECTION, Evaluation
+from pairsift.curation.evaluation.metrics import RATES, total
+from pairsift.curation.evaluation.retrieval import Evaluation
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.evaluation import EvalOptions
+from pairsift.schemas.evaluation import Comparison, EvalOptions
 
 
-def compare(datasets: dict[str, Snapshot], files: LabelFiles, options: EvalOptions) -> dict[str, Any]:
+def compare(datasets: dict[str, Snapshot], files: LabelFiles, options: EvalOptions) -> Comparison:
     from scipy.stats import kendalltau
 
     evaluations = {name: Evaluation(dataset, options) for name, dataset in datasets.items()}
@@ -19,10 +18,7 @@ def compare(datasets: dict[str, Snapshot], files: LabelFiles, options: EvalOptio
     if odd := next((name for name in others if set(evaluations[name].pairs) != set(evaluations[first].pairs)), None):
         raise PairsiftError(f"{odd} and {first} hold different pairs. Make one from the other with `pairsift embed`.")
     results = {name: evaluation.run(files) for name, evaluation in evaluations.items()}
-    columns = {
-        metric: [sum(result[way][metric] for way in DIRECTION.values() if result[way]) for result in results.values()]
-        for metric in RATES
-    }
+    columns = {metric: [total(result, [metric]) for result in results.values()] for metric in RATES}
 
     def tau(one: str, other: str) -> float | None:
         value = float(kendalltau(columns[one], columns[other]).statistic)

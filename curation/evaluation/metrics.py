@@ -1,10 +1,12 @@
 """Retrieval metrics and their intervals, from the ranks of each query's positives."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
+
+from pairsift.schemas.evaluation import BenchmarkResult, Metrics
 
 RECALLS = (1, 5, 10)
 RATES = (*(f"r@{k}" for k in RECALLS), "map@r", "r_precision")
@@ -38,9 +40,7 @@ def score_query(ranks: Sequence[int], positives: int, beyond: int) -> QueryScore
     return QueryScore(ranks[0] if ranks else beyond, precision / positives, len(early) / positives)
 
 
-def summarise(
-    scores: Sequence[QueryScore], images: Sequence[int], image_count: int
-) -> tuple[dict[str, Any], NDArray[Any]]:
+def summarise(scores: Sequence[QueryScore], images: Sequence[int], image_count: int) -> tuple[Metrics, NDArray[Any]]:
     """The metrics with 95% intervals, and each resample's sum of recalls.
 
     An image's captions are not independent, so it is images that are resampled: the same ones in both directions.
@@ -60,4 +60,10 @@ def summarise(
     names, bounds = (*RATES, "median_rank"), np.nanpercentile(resamples, [2.5, 97.5], axis=0).T.tolist()
     metrics: dict[str, Any] = dict(zip(names, [*rates.mean(axis=0).tolist(), float(np.median(best))], strict=True))
     metrics |= {"queries": len(best), "intervals": dict(zip(names, bounds, strict=True))}
-    return metrics, np.array(resamples)[:, : len(RECALLS)].sum(axis=1)
+    return cast(Metrics, metrics), np.array(resamples)[:, : len(RECALLS)].sum(axis=1)
+
+
+def total(result: BenchmarkResult, metrics: Sequence[str]) -> float:
+    """The sum of some metrics over both directions."""
+    ways = (cast(Mapping[str, float], way) for way in (result["t2i"], result["i2t"]) if way)
+    return sum(way[name] for way in ways for name in metrics)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
 from pairsift.curation.evaluation.labels import LabelFiles, Labels, labels_of
-from pairsift.curation.evaluation.metrics import RECALLS, QueryScore, ranks_of, score_query, summarise
+from pairsift.curation.evaluation.metrics import RECALLS, QueryScore, ranks_of, score_query, summarise, total
 from pairsift.curation.index.exact import Floats, widened
 from pairsift.curation.index.hubness import Correction
 from pairsift.curation.index.items import all_items
@@ -17,11 +17,11 @@ from pairsift.curation.ranking.reranker import Item
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.evaluation import EvalOptions
+from pairsift.schemas.evaluation import BenchmarkResult, EvalOptions, EvalResult
 from pairsift.schemas.index import MODALITIES, OTHER, Modality
 from pairsift.schemas.reasons import Reason
 
-DIRECTION: dict[Modality, str] = {"captions": "t2i", "images": "i2t"}
+DIRECTION: dict[Modality, Literal["t2i", "i2t"]] = {"captions": "t2i", "images": "i2t"}
 MOST_PAIRS = 1_000_000
 _SCORES_IN_BLOCK, _FOLDS = 8_000_000, 5
 _BENCHMARK_NAMES = {"original": "coco_5k"}
@@ -44,7 +44,9 @@ class Evaluation:
         if dataset.require_pairs().pairs > MOST_PAIRS:
             raise PairsiftError(f"{dataset.root} has over {MOST_PAIRS:,} pairs. Evaluate a `pairsift select --sample`.")
         if options.hubness and not options.bank:
-            raise PairsiftError("--hubness needs --bank, another dataset: a bank may not hold the queries.")
+            raise PairsiftError(
+                "In eval, --hubness needs --bank with another dataset, so that it does not see the queries."
+            )
         self._dataset, self._options, self._ranker = dataset, options, Ranker(dataset, options)
         with open_views(dataset) as connection:
             query = "SELECT image_id, caption_id FROM pairs WHERE similarity IS NOT NULL"
@@ -53,7 +55,7 @@ class Evaluation:
             raise PairsiftError(f"{dataset.root} has no captions, so there is nothing to evaluate.")
         self._notes: list[str] = []
 
-    def run(self, files: LabelFiles) -> dict[str, Any]:
+    def run(self, files: LabelFiles) -> EvalResult:
         self._note_flattery()
         sides = {modality: self._side(modality) for modality in MODALITIES}
         sets, own = self._label_sets(files, sides), labels_of(self.pairs)["captions"]
@@ -70,8 +72,8 @@ class Evaluation:
         names = dict.fromkeys(name for name, _ in scores)
         results = {name: self._summary(name, scores, sides["images"], own) for name in names}
         main = "eccv" if "eccv" in results else list(sets)[-1]
-        about = {"labels": main, "benchmarks": results, "model": self._dataset.model.name, "notes": self._notes}
-        return results[main] | about
+        model = self._dataset.model.name
+        return {**results[main], "labels": main, "benchmarks": results, "model": model, "notes": self._notes}
 
     def _note_flattery(self) -> None:
         if dropped := self._dataset.counts[Reason.LOW_SIMILARITY]:
@@ -80,7 +82,7 @@ class Evaluation:
                 "Evaluate on a dataset curated with --threshold none."
             )
         if (record := getattr(self._ranker.reranker, "record", None)) and record.dataset_digest == self._dataset.digest:
-            self._notes.append("The adapter was fitted on these very pairs, which flatters it. Evaluate on others.")
+            self._notes.append("The adapter was trained on these pairs, which flatters it. Evaluate on other pairs.")
 
     def _label_sets(self, files: LabelFiles, sides: dict[Modality, _Side]) -> dict[str, Labels]:
         present = {kind: {item.name for item in side.items} for kind, side in sides.items()}
@@ -137,7 +139,7 @@ class Evaluation:
             held = [name for (name,) in theirs.execute(f"SELECT DISTINCT image_id {shared}").fetchall()]
         whole = Correction.from_dataset(method, bank, among)
         if not (usable := ~np.isin(whole.image_ids, held)).any():
-            raise PairsiftError(f"{bank.root} holds only the queries. Give --bank a dataset of other pairs.")
+            raise PairsiftError(f"{bank.root} holds only the queries themselves. Give --bank another dataset.")
         if held and among == "images":
             self._notes.append(
                 f"{len(held):,} of the bank's images share an image or a caption with the dataset, and were left out."
@@ -185,9 +187,9 @@ class Evaluation:
             block = widened(np.stack([query.vector for query in queries[start : start + step]])) @ items.T
             yield from np.subtract(block, gallery.penalties, out=block) if gallery.penalties.any() else block
 
-    def _summary(self, name: str, scores: Scores, images: _Side, own: dict[str, list[str]]) -> dict[str, Any]:
+    def _summary(self, name: str, scores: Scores, images: _Side, own: dict[str, list[str]]) -> BenchmarkResult:
         number = {item.name: row for row, item in enumerate(images.items)}
-        result: dict[str, Any] = {"t2i": None, "i2t": None, "rsum": None}
+        result: BenchmarkResult = {"t2i": None, "i2t": None, "rsum": None}
         resamples = []
         for kind, direction in DIRECTION.items():
             if found := scores[name, kind]:
@@ -195,6 +197,6 @@ class Evaluation:
                 result[direction], recall_sums = summarise(list(found.values()), owners, len(number))
                 resamples.append(recall_sums)
         if len(resamples) == len(DIRECTION):
-            result["rsum"] = sum(result[direction][f"r@{k}"] for direction in DIRECTION.values() for k in RECALLS)
+            result["rsum"] = total(result, [f"r@{k}" for k in RECALLS])
             result["rsum_interval"] = np.nanpercentile(np.add(*resamples), [2.5, 97.5]).tolist()
         return result

@@ -1,9 +1,9 @@
 """Whether a run may continue in a folder that an earlier run began."""
 
 from pairsift.curation.store.folder import OutputFolder
+from pairsift.schemas.base import flag
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import Manifest, Step
-from pairsift.schemas.options import flag
 
 
 def resume_or_start(folder: OutputFolder, wanted: Manifest) -> Manifest:
@@ -16,7 +16,7 @@ def resume_or_start(folder: OutputFolder, wanted: Manifest) -> Manifest:
         raise PairsiftError(f"{folder.root} was made by another command. Use a new folder.")
     if _rules(stored) != _rules(wanted):
         raise PairsiftError(
-            f"{folder.root} was made by other rules, or from a dataset that has changed. Use a new folder."
+            f"{folder.root} was made with other rules, or from a dataset that has changed. Use a new folder."
         )
     changes = [
         f"{flag(name)} was {stored.settings.get(name)} and is now {value}"

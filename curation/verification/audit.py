@@ -6,19 +6,20 @@ import numpy as np
 
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
-from pairsift.curation.verification.batch import CANDIDATE, Row
+from pairsift.curation.verification.batch import CANDIDATE
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.reasons import Reason
 from pairsift.schemas.verification import Stratum
+from pairsift.schemas.verification_rows import PairToJudge
 
 _MOST_BANDS, _FEWEST_IN_BAND = 20, 25
 _Z = 1.96
 
 
-def sample_bands(dataset: Snapshot, count: int, seed: int) -> tuple[list[Stratum], list[Row]]:
+def sample_bands(dataset: Snapshot, count: int, seed: int) -> tuple[list[Stratum], list[PairToJudge]]:
     """Bands hold about equally many pairs, and start at round scores, since those become thresholds."""
     if dataset.counts[Reason.LOW_SIMILARITY]:
-        raise PairsiftError(f"{dataset.root} has lost its low scores. Audit a dataset curated with --threshold none.")
+        raise PairsiftError(f"{dataset.root} lacks its low-scoring pairs. Audit a dataset made with --threshold none.")
     bands = max(1, min(_MOST_BANDS, min(count, dataset.pairs) // _FEWEST_IN_BAND))
     with open_views(dataset) as connection:
         query = "SELECT quantile_disc(similarity::DOUBLE, ?) FROM pairs"
@@ -30,7 +31,7 @@ def sample_bands(dataset: Snapshot, count: int, seed: int) -> tuple[list[Stratum
                 arg_min((image_id, caption_id), md5('{seed} ' || uid), {-(-count // len(edges))})
             FROM pairs WHERE similarity IS NOT NULL GROUP BY band ORDER BY band
         """).fetchall()
-    rows = [
+    rows: list[PairToJudge] = [
         {"image_id": image, "caption_id": caption, "role": CANDIDATE, "stratum": stratum}
         for stratum, (*_, pairs) in enumerate(found)
         for image, caption in pairs

@@ -1,8 +1,9 @@
 """A batch's folder: for-annotators/ may be handed out, and key/ may not."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,19 +13,22 @@ from pairsift.curation.io.files import atomic_write, atomic_write_text
 from pairsift.curation.io.parquet import read_table
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.verification import BATCH_VERSION, ITEMS, QUERIES, BatchRecord
+from pairsift.schemas.verification_rows import SampledQuery, TaskItem
 
-Row = dict[str, Any]
-CANDIDATE, POSITIVE, NEGATIVE, PADDING = "candidate", "positive", "negative", "padding"
+CANDIDATE: Final = "candidate"
+POSITIVE: Final = "positive"
+NEGATIVE: Final = "negative"
+PADDING: Final = "padding"
 
 
-def write_rows(rows: list[Row], schema: pa.Schema, path: Path) -> None:
+def write_rows(rows: Sequence[Mapping[str, object]], schema: pa.Schema, path: Path) -> None:
     with atomic_write(path) as temporary:
         pq.write_table(pa.Table.from_pylist(rows, schema), temporary, compression="zstd")
 
 
-def read_rows(path: Path) -> list[Row]:
+def read_rows(path: Path) -> list[Any]:
     with reading(path):
-        rows: list[Row] = read_table(path).to_pylist()
+        rows: list[Any] = read_table(path).to_pylist()
     return rows
 
 
@@ -37,7 +41,7 @@ class Batch:
     def is_written(self) -> bool:
         return (self._key / "batch.json").is_file()
 
-    def write_key(self, record: BatchRecord, items: list[Row], queries: list[Row]) -> None:
+    def write_key(self, record: BatchRecord, items: list[TaskItem], queries: list[SampledQuery]) -> None:
         write_rows(items, ITEMS, self._key / "items.parquet")
         write_rows(queries, QUERIES, self._key / "queries.parquet")
         atomic_write_text(self._key / "batch.json", record.model_dump_json(indent=2))
@@ -48,28 +52,28 @@ class Batch:
             record = BatchRecord.model_validate_json((self._key / "batch.json").read_bytes())
         except (OSError, ValueError):
             raise PairsiftError(
-                f"{self.root} is not a whole batch. Name the folder that `verify export` wrote."
+                f"{self.root} is not a complete batch. Give the folder that `verify export` wrote."
             ) from None
         if record.version > BATCH_VERSION:
             raise PairsiftError(f"{self.root} was written by a newer pairsift. Upgrade to open it.")
         return record
 
     @cached_property
-    def items(self) -> dict[str, Row]:
+    def items(self) -> dict[str, TaskItem]:
         self.record  # noqa: B018
         return {row["item"]: row for row in read_rows(self._key / "items.parquet")}
 
     @cached_property
-    def tasks(self) -> dict[str, list[Row]]:
+    def tasks(self) -> dict[str, list[TaskItem]]:
         return by_task(list(self.items.values()))
 
     @cached_property
-    def queries(self) -> list[Row]:
+    def queries(self) -> list[SampledQuery]:
         return read_rows(self._key / "queries.parquet")
 
 
-def by_task(items: list[Row]) -> dict[str, list[Row]]:
-    tasks: dict[str, list[Row]] = {}
+def by_task(items: list[TaskItem]) -> dict[str, list[TaskItem]]:
+    tasks: dict[str, list[TaskItem]] = {}
     for item in items:
         tasks.setdefault(item["task"], []).append(item)
     return tasks

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
@@ -10,15 +11,16 @@ import pyarrow as pa
 from pairsift.curation.evaluation.labels import FILE_ENDING, ID_MAP, Labels, labels_of
 from pairsift.curation.evaluation.metrics import score_query
 from pairsift.curation.io.files import atomic_write_text
-from pairsift.curation.verification.batch import Batch, Row, write_rows
+from pairsift.curation.verification.batch import Batch, write_rows
 from pairsift.curation.verification.packing import ids_of, pair_of
 from pairsift.schemas.index import MODALITIES, OTHER, Modality
+from pairsift.schemas.verification_rows import PairToJudge, ProposerBias
 
 _POSITIVES = pa.schema([("image_id", pa.string()), ("caption_id", pa.string()), ("added", pa.bool_())])
 _INTEGER = re.compile(r"0|[1-9][0-9]{0,17}")
 
 
-def expanded(batch: Batch, added: list[Row]) -> Labels:
+def expanded(batch: Batch, added: Sequence[PairToJudge]) -> Labels:
     """The queries are the sampled ones. A verified pair counts in both directions."""
     new, labels = labels_of(map(ids_of, added)), labels_of([])
     for query in batch.queries:
@@ -27,7 +29,7 @@ def expanded(batch: Batch, added: list[Row]) -> Labels:
     return labels
 
 
-def write_positives(batch: Batch, added: list[Row], folder: Path) -> None:
+def write_positives(batch: Batch, added: Sequence[PairToJudge], folder: Path) -> None:
     pairs = {pair_of(query, item): False for query in batch.queries for item in query["positives"]}
     pairs |= dict.fromkeys(map(ids_of, added), True)
     rows = [{"image_id": image, "caption_id": caption, "added": new} for (image, caption), new in sorted(pairs.items())]
@@ -49,13 +51,13 @@ def write_positives(batch: Batch, added: list[Row], folder: Path) -> None:
     atomic_write_text(folder / ID_MAP, json.dumps(names))
 
 
-def proposer_bias(batch: Batch, added: list[Row]) -> list[Row]:
+def proposer_bias(batch: Batch, added: Sequence[PairToJudge]) -> list[ProposerBias]:
     """Each proposer's mAP@R and R@1 over the batch's queries, with and without the positives that only it proposed."""
-    rows, every = [], expanded(batch, added)
+    rows, every = list[ProposerBias](), expanded(batch, added)
     for position, name in enumerate(batch.record.proposers):
         shared = [item for item in added if {proposal["proposer"] for proposal in item["proposals"]} != {name}]
-        scores = {"with": _scores(batch, position, every), "without": _scores(batch, position, expanded(batch, shared))}
-        rows.append({"proposer": name, "only_its_own": len(added) - len(shared), **scores})
+        with_own, without = _scores(batch, position, every), _scores(batch, position, expanded(batch, shared))
+        rows.append({"proposer": name, "only_its_own": len(added) - len(shared), "with": with_own, "without": without})
     return rows
 
 

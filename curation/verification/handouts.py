@@ -7,7 +7,9 @@ import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Final
 
+import numpy as np
 import pyarrow as pa
 from jinja2 import Environment, FileSystemLoader
 
@@ -15,10 +17,9 @@ from pairsift.curation.io.files import atomic_write_text, make_folder
 from pairsift.curation.sources.dialect import is_url
 from pairsift.curation.sources.sheets import as_cell
 from pairsift.curation.store.snapshot import Snapshot
-from pairsift.curation.store.stored_shard import StoredImage
-from pairsift.curation.store.views import ROW_BITS, open_views
-from pairsift.curation.verification.batch import Row
+from pairsift.curation.store.views import open_views
 from pairsift.schemas.verification import QUESTION, SCALE, TASK_SIZE
+from pairsift.schemas.verification_rows import TaskItem
 
 SHEET = "answers.csv"
 MOST_CAPTION_CHARACTERS = 1000
@@ -27,36 +28,37 @@ _UNHOSTED = "https://your-host.invalid/"
 _UNSAFE = re.compile(r"[^A-Za-z0-9 .,:/!?()_%]")
 
 
-def add_content(items: list[Row], dataset: Snapshot, salt: str, public: Path) -> None:
+def add_content(items: list[TaskItem], dataset: Snapshot, salt: str, public: Path) -> None:
     """Give each item its caption and image, and copy the images under names that tell nothing."""
     with open_views(dataset) as connection:
         connection.register(
-            "items", pa.table({name: [item[name] for item in items] for name in ("image_id", "caption_id")})
+            "items",
+            pa.table(
+                {"image_id": [item["image_id"] for item in items], "caption_id": [item["caption_id"] for item in items]}
+            ),
         )
         query = "SELECT caption_id, min(caption) FROM pairs SEMI JOIN items USING (caption_id) GROUP BY ALL"
         captions = dict(connection.execute(query).fetchall())
-        images = connection.execute(f"""
-            SELECT min(row_id) >> {ROW_BITS} AS shard, image_id,
-                arg_min((url, image_offset, image_length, image_crc32), row_id) AS at
-            FROM numbered_pairs SEMI JOIN items USING (image_id) GROUP BY image_id ORDER BY shard, min(row_id)
-        """).fetchall()
-    names, shards = {}, list(dataset.shards)
+        query = "SELECT image_id, min(row_id) AS first, arg_min(url, row_id) FROM numbered_pairs"
+        images = connection.execute(f"{query} SEMI JOIN items USING (image_id) GROUP BY ALL ORDER BY first").fetchall()
     make_folder(public / "images")
-    for position, image_id, (url, offset, length, crc32) in images:
-        if length is None:  # an imported embedding
-            names[image_id] = url if url.lower().startswith(("http://", "https://")) else ""
-            continue
-        digest = hashlib.sha256(f"{salt}{image_id}".encode()).hexdigest()
-        names[image_id] = f"images/{digest[:20]}.{dataset.image_extension}"
-        image = StoredImage(dataset.stored(shards[position]).images, offset, length, crc32)
-        (public / names[image_id]).write_bytes(image.read())
+    if dataset.has_images:
+        names, stored = {}, dataset.stored_images(np.array([row_id for _, row_id, _ in images]))
+        for (image_id, *_), image in zip(images, stored, strict=True):
+            digest = hashlib.sha256(f"{salt}{image_id}".encode()).hexdigest()
+            names[image_id] = f"images/{digest[:20]}.{dataset.image_extension}"
+            (public / names[image_id]).write_bytes(image.read())
+    else:
+        names = {
+            image_id: url if url.lower().startswith(("http://", "https://")) else "" for image_id, _, url in images
+        }
     for item in items:
         caption = captions[item["caption_id"]]
         cut = "…" if len(caption) > MOST_CAPTION_CHARACTERS else ""
         item |= {"image": names[item["image_id"]], "caption": caption[:MOST_CAPTION_CHARACTERS] + cut}
 
 
-def write_handouts(tasks: Sequence[list[Row]], folder: Path, image_url: str | None) -> None:
+def write_handouts(tasks: Sequence[list[TaskItem]], folder: Path, image_url: str | None) -> None:
     templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True)
     facts = {"numbers": range(1, TASK_SIZE + 1), "scale": SCALE, "question": QUESTION}
     facts["base"] = f"{image_url.rstrip('/').removesuffix('/images')}/" if image_url else _UNHOSTED
@@ -68,7 +70,7 @@ def write_handouts(tasks: Sequence[list[Row]], folder: Path, image_url: str | No
     _write_label_studio(tasks, folder / "label-studio")
     wide = [_wide(task, _as_html, lambda caption: _as_html(caption, _MTURK_CAPTION_BYTES)) for task in tasks]
     atomic_write_text(folder / "mturk" / "tasks.csv", _csv([list(wide[0]), *(row.values() for row in wide)]))
-    shown = ("task", "item", "image", "caption")
+    shown: Final = ("task", "item", "image", "caption")
     rows = ([*(as_cell(item[name]) for name in shown), "", ""] for task in tasks for item in task)
     # The byte-order mark tells Excel that this is UTF-8.
     atomic_write_text(folder / SHEET, "\ufeff" + _csv([[*shown, "answer", "annotator"], *rows]))
@@ -79,7 +81,7 @@ def write_handouts(tasks: Sequence[list[Row]], folder: Path, image_url: str | No
     )
 
 
-def _wide(task: list[Row], image: Callable[[str], str], caption: Callable[[str], str]) -> dict[str, str]:
+def _wide(task: list[TaskItem], image: Callable[[str], str], caption: Callable[[str], str]) -> dict[str, str]:
     row = {"task": task[0]["task"]}
     for number, item in enumerate(task, 1):
         row |= {
@@ -90,7 +92,7 @@ def _wide(task: list[Row], image: Callable[[str], str], caption: Callable[[str],
     return row
 
 
-def _write_label_studio(tasks: Sequence[list[Row]], folder: Path) -> None:
+def _write_label_studio(tasks: Sequence[list[TaskItem]], folder: Path) -> None:
     files: list[list[str]] = [[]]
     size = 0
     for task in tasks:

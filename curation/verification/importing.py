@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from pathlib import Path
+from typing import Literal
 
 import pyarrow as pa
 
@@ -10,15 +11,17 @@ from pairsift.curation.io.files import atomic_write_text, remove_tree
 from pairsift.curation.store.claims import claim_folder
 from pairsift.curation.verification.answers import PAGE, Answers, read_answers, read_log
 from pairsift.curation.verification.audit import precision_by_threshold
-from pairsift.curation.verification.batch import CANDIDATE, Batch, Row, read_rows, write_rows
+from pairsift.curation.verification.batch import CANDIDATE, Batch, read_rows, write_rows
 from pairsift.curation.verification.expanding import proposer_bias, write_positives
 from pairsift.curation.verification.handouts import write_handouts
 from pairsift.curation.verification.packing import LABELS_FILE
 from pairsift.curation.verification.screening import Screening, screen, submissions_of
-from pairsift.curation.verification.voting import aggregate, agreement, votes_of
+from pairsift.curation.verification.voting import Votes, aggregate, agreement, votes_of
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.verification import ANSWERS, ITEMS, LENIENT, STRICT, AnswerOptions
+from pairsift.schemas.verification_rows import AnnotatorRecord, Audit, ImportReport, LabelledItem
 
+_Level = Literal["strict", "lenient"]
 _LABELS = pa.schema(
     [
         *(ITEMS.field(name) for name in ("image_id", "caption_id", "proposals")),
@@ -29,7 +32,7 @@ _LABELS = pa.schema(
 )
 
 
-def import_answers(batch: Batch, files: list[Path], output: Path, options: AnswerOptions) -> Row:
+def import_answers(batch: Batch, files: list[Path], output: Path, options: AnswerOptions) -> ImportReport:
     problems: list[str] = []
     given = _gathered(batch, files, problems)
     with claim_folder(output, batch=batch.record.batch):
@@ -37,21 +40,16 @@ def import_answers(batch: Batch, files: list[Path], output: Path, options: Answe
         submissions = submissions_of(answers, batch)
         screening = screen(submissions, batch)
         votes, last_yes = votes_of(submissions, screening, batch), STRICT if options.strict else LENIENT
-        labels = {level: aggregate(votes, level, options.aggregate) for level in (LENIENT, STRICT)}
-        candidates = [item for item in batch.items.values() if item["role"] == CANDIDATE]
-        for item in candidates:
-            item["answers"] = list(votes.get(item["item"], {}).values())
-            item["lenient"] = lenient = labels[LENIENT].get(item["item"])
-            item["strict"] = False if lenient is False else labels[STRICT].get(item["item"])
+        candidates = _labelled(batch, votes, options.aggregate)
         write_rows(candidates, _LABELS, output / LABELS_FILE)
         done = screening.judgements(submissions)
         again = [items for task, items in batch.tasks.items() if done[task] < batch.record.judgements]
         remove_tree(output / "again")
         if again:
             write_handouts(again, output / "again", batch.record.image_url)
-        level = "strict" if options.strict else "lenient"
+        level: _Level = "strict" if options.strict else "lenient"
         added = [item for item in candidates if item[level]]
-        report = {
+        report: ImportReport = {
             "answers": len(answers),
             "candidates": len(candidates),
             "labelled": sum(item[level] is not None for item in candidates),
@@ -59,7 +57,9 @@ def import_answers(batch: Batch, files: list[Path], output: Path, options: Answe
             "tasks_again": len(again),
             "agreement": agreement(votes, last_yes),
             "problems": problems,
-            **_about_annotators(screening),
+            "annotators": _annotator_records(screening),
+            "tasks_set_aside": len(screening.failed),
+            "known_pairs_set_aside": len(screening.doubtful),
         }
         if batch.record.strata:
             report["audit"] = _audit(batch, candidates, level, options.precision, output)
@@ -68,6 +68,20 @@ def import_answers(batch: Batch, files: list[Path], output: Path, options: Answe
             report["bias"] = proposer_bias(batch, added)
         atomic_write_text(output / "report.json", json.dumps(report, indent=2))
     return report
+
+
+def _labelled(batch: Batch, votes: Votes, method: str) -> list[LabelledItem]:
+    lenient, strict = (aggregate(votes, last_yes, method) for last_yes in (LENIENT, STRICT))
+    return [
+        {
+            **item,
+            "answers": list(votes.get(name, {}).values()),
+            "lenient": lenient.get(name),
+            "strict": False if lenient.get(name) is False else strict.get(name),
+        }
+        for name, item in batch.items.items()
+        if item["role"] == CANDIDATE
+    ]
 
 
 def _gathered(batch: Batch, files: list[Path], problems: list[str]) -> Answers:
@@ -103,9 +117,9 @@ def _merged(given: Answers, path: Path, problems: list[str]) -> Answers:
     return answers
 
 
-def _about_annotators(screening: Screening) -> Row:
+def _annotator_records(screening: Screening) -> list[AnnotatorRecord]:
     passed, failed = (Counter(annotator for annotator, _ in work) for work in (screening.passed, screening.failed))
-    annotators = [
+    return [
         {
             "annotator": name,
             "tasks_passed": passed[name],
@@ -116,20 +130,15 @@ def _about_annotators(screening: Screening) -> Row:
         }
         for name, known_results in sorted(screening.known_results.items())
     ]
-    return {
-        "annotators": annotators,
-        "tasks_set_aside": failed.total(),
-        "known_pairs_set_aside": len(screening.doubtful),
-    }
 
 
-def _audit(batch: Batch, candidates: list[Row], level: str, target: float, output: Path) -> Row:
+def _audit(batch: Batch, candidates: list[LabelledItem], level: _Level, target: float, output: Path) -> Audit:
     from pairsift.curation.reports.plots import precision_curve
 
     labels: list[list[bool]] = [[] for _ in batch.record.strata]
     for item in candidates:
-        if item[level] is not None:
-            labels[item["stratum"]].append(item[level])
+        if (label := item[level]) is not None:
+            labels[item["stratum"]].append(label)
     points = precision_by_threshold(batch.record.strata, labels)
     threshold = next((point["threshold"] for point in points if point["low"] >= target), None)
     if points:

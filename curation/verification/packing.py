@@ -11,28 +11,29 @@ import pyarrow as pa
 from pairsift.curation.evaluation.labels import positive_pairs
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
-from pairsift.curation.verification.batch import CANDIDATE, NEGATIVE, PADDING, POSITIVE, Row, read_rows
+from pairsift.curation.verification.batch import CANDIDATE, NEGATIVE, PADDING, POSITIVE, read_rows
 from pairsift.curation.verification.proposing import DEPTH
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.verification import TASK_SIZE
+from pairsift.schemas.verification_rows import PairToJudge, Proposal, Role, SampledQuery, TaskItem
 
-Pair = tuple[str, str]  # image_id, caption_id
+PairIds = tuple[str, str]  # image_id, caption_id
 LABELS_FILE = "labels.parquet"
 _CANDIDATES_IN_TASK = TASK_SIZE - 2
 
 
 class KnownPairs(NamedTuple):
-    positives: set[Pair]
+    positives: set[PairIds]
     # Positives that people have confirmed, or that the user vouches for.
-    verified: set[Pair]
-    judged: set[Pair]
+    verified: set[PairIds]
+    judged: set[PairIds]
 
 
-def pair_of(query: Row, item: str) -> Pair:
+def pair_of(query: SampledQuery, item: str) -> PairIds:
     return (query["query"], item) if query["kind"] == "images" else (item, query["query"])
 
 
-def ids_of(row: Row) -> Pair:
+def ids_of(row: PairToJudge) -> PairIds:
     return row["image_id"], row["caption_id"]
 
 
@@ -51,26 +52,28 @@ def read_known(paths: list[Path]) -> KnownPairs:
     return known
 
 
-def add_known_positives(queries: list[Row], known: KnownPairs) -> None:
-    by_id = {(query["kind"], query["query"]): query for query in queries}
+def add_known_positives(queries: list[SampledQuery], known: KnownPairs) -> None:
+    by_id: dict[tuple[str, str], SampledQuery] = {(query["kind"], query["query"]): query for query in queries}
     for image, caption in sorted(known.positives):
         for key, item in ((("images", image), caption), (("captions", caption), image)):
             if key in by_id and item not in by_id[key]["positives"]:
                 by_id[key]["positives"].append(item)
 
 
-def pooled_candidates(queries: list[Row], proposers: list[str], top: int, known: KnownPairs) -> list[Row]:
-    pool: dict[Pair, list[Row]] = {}
+def pooled_candidates(
+    queries: list[SampledQuery], proposers: list[str], top: int, known: KnownPairs
+) -> list[PairToJudge]:
+    pool: dict[PairIds, list[Proposal]] = {}
     for query in queries:
         for proposer, ranking in zip(proposers, query["rankings"], strict=True):
             for rank, item in enumerate(ranking[:top], 1):
                 if item not in query["positives"] and pair_of(query, item) not in known.judged:
-                    proposal = {"proposer": proposer, "query": query["kind"], "rank": rank}
+                    proposal: Proposal = {"proposer": proposer, "query": query["kind"], "rank": rank}
                     pool.setdefault(pair_of(query, item), []).append(proposal)
     return [_row(pair, CANDIDATE) | {"proposals": proposals} for pair, proposals in pool.items()]
 
 
-def known_positives(dataset: Snapshot, queries: list[Row], known: KnownPairs) -> list[Pair]:
+def known_positives(dataset: Snapshot, queries: list[SampledQuery], known: KnownPairs) -> list[PairIds]:
     """Pairs of the sampled queries where there are any, since a caption seen once among many would stand out."""
     sampled = {pair_of(query, item) for query in queries for item in query["positives"]}
     if verified := _in_dataset(dataset, known.verified):
@@ -88,7 +91,7 @@ def known_positives(dataset: Snapshot, queries: list[Row], known: KnownPairs) ->
     return sorted(unanimous - known.judged)
 
 
-def known_negatives(queries: list[Row], top: int, chance: random.Random) -> Iterator[Pair]:
+def known_negatives(queries: list[SampledQuery], top: int, chance: random.Random) -> Iterator[PairIds]:
     """A sampled query, with an item that was proposed for another and that no proposer ranks high for this one."""
     shown: dict[str, set[str]] = {}
     for query in queries:
@@ -105,10 +108,12 @@ def known_negatives(queries: list[Row], top: int, chance: random.Random) -> Iter
     raise PairsiftError("No pair is clearly wrong, to serve as a known negative. Raise --queries, or add images.")
 
 
-def pack(candidates: list[Row], positives: list[Pair], negatives: Iterator[Pair], chance: random.Random) -> list[Row]:
-    """Tasks of equal size. Ids are random, so they tell nothing."""
+def pack(
+    candidates: list[PairToJudge], positives: list[PairIds], negatives: Iterator[PairIds], chance: random.Random
+) -> list[TaskItem]:
+    """Tasks of equal size. Ids are random, so they tell nothing. `add_content` fills in the images and captions."""
     candidates, right = chance.sample(candidates, len(candidates)), cycle(chance.sample(positives, len(positives)))
-    items = []
+    items: list[TaskItem] = []
     for start in range(0, len(candidates), _CANDIDATES_IN_TASK):
         rows = [
             *candidates[start : start + _CANDIDATES_IN_TASK],
@@ -118,16 +123,17 @@ def pack(candidates: list[Row], positives: list[Pair], negatives: Iterator[Pair]
         rows += [_row(pair, PADDING) for pair in islice(negatives, TASK_SIZE - len(rows))]
         task = f"t{chance.getrandbits(48):012x}"  # the letter keeps a spreadsheet from reading a number
         items += [
-            row | {"task": task, "item": f"p{chance.getrandbits(64):016x}"} for row in chance.sample(rows, len(rows))
+            {**row, "task": task, "item": f"p{chance.getrandbits(64):016x}", "image": "", "caption": ""}
+            for row in chance.sample(rows, len(rows))
         ]
     return items
 
 
-def _row(pair: Pair, role: str) -> Row:
+def _row(pair: PairIds, role: Role) -> PairToJudge:
     return {"image_id": pair[0], "caption_id": pair[1], "role": role}
 
 
-def _in_dataset(dataset: Snapshot, pairs: set[Pair]) -> set[Pair]:
+def _in_dataset(dataset: Snapshot, pairs: set[PairIds]) -> set[PairIds]:
     if not pairs:
         return pairs
     with open_views(dataset) as connection:

@@ -11,10 +11,11 @@ from pairsift.curation.index.items import HAS_VECTOR, ID_COLUMN, all_items
 from pairsift.curation.ranking.ranker import Ranker, item_of
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
-from pairsift.curation.verification.batch import Row, read_rows, write_rows
+from pairsift.curation.verification.batch import read_rows, write_rows
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import RankingOptions
 from pairsift.schemas.index import OTHER, Modality
+from pairsift.schemas.verification_rows import SampledQuery
 
 # A known negative lies outside every proposer's first so many.
 DEPTH = 25
@@ -42,7 +43,7 @@ class ProposeTask:
         return self.queries.with_suffix(".ranked")
 
 
-def sample_queries(dataset: Snapshot, kind: Modality, count: int, seed: int) -> list[Row]:
+def sample_queries(dataset: Snapshot, kind: Modality, count: int, seed: int) -> list[SampledQuery]:
     """Each with the dataset's own positives for it."""
     own, other = ID_COLUMN[kind], ID_COLUMN[OTHER[kind]]
     with open_views(dataset) as connection:

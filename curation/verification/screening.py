@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from pairsift.curation.verification.answers import Answers
 from pairsift.curation.verification.batch import NEGATIVE, POSITIVE, Batch
-from pairsift.curation.verification.packing import Pair, ids_of
+from pairsift.curation.verification.packing import PairIds, ids_of
 from pairsift.schemas.verification import LENIENT, TASK_SIZE
 
 # One annotator's answers in one task, by item.
@@ -22,7 +22,7 @@ class Screening:
     known_results: dict[str, Counter[bool]] = field(default_factory=dict)
     distrusted: set[str] = field(default_factory=set)
     # Known pairs that most annotators failed.
-    doubtful: set[Pair] = field(default_factory=set)
+    doubtful: set[PairIds] = field(default_factory=set)
 
     def judgements(self, submissions: Submissions) -> Counter[str]:
         """For each task, the annotators who finished it and passed."""
@@ -39,7 +39,7 @@ def submissions_of(answers: Answers, batch: Batch) -> Submissions:
 
 def screen(submissions: Submissions, batch: Batch) -> Screening:
     """Work whose known pairs are not yet answered neither passes nor fails."""
-    results: dict[tuple[str, str], list[tuple[Pair, bool]]] = {}
+    results: dict[tuple[str, str], list[tuple[PairIds, bool]]] = {}
     for (annotator, task), submission in submissions.items():
         known = [item for item in batch.tasks[task] if item["role"] in (POSITIVE, NEGATIVE)]
         if all(item["item"] in submission for item in known):
@@ -48,7 +48,7 @@ def screen(submissions: Submissions, batch: Batch) -> Screening:
             ]
     screening = Screening()
     for _ in range(2):  # the second round asks only trusted annotators which known pairs are doubtful
-        votes: dict[Pair, dict[str, bool]] = {}
+        votes: dict[PairIds, dict[str, bool]] = {}
         for (annotator, _task), own in results.items():
             for pair, right in own if annotator not in screening.distrusted else ():
                 votes.setdefault(pair, {})[annotator] = right

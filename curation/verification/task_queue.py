@@ -6,9 +6,10 @@ import time
 from collections import Counter
 
 from pairsift.curation.verification.answers import LogEntry, folded, read_log
-from pairsift.curation.verification.batch import Batch, Row
+from pairsift.curation.verification.batch import Batch
 from pairsift.curation.verification.screening import screen, submissions_of
 from pairsift.schemas.verification import TASK_SIZE
+from pairsift.schemas.verification_rows import ShownTask
 
 # A task left untouched for this long is offered to others too.
 HELD_SECONDS = 900
@@ -20,7 +21,7 @@ class TaskQueue:
         self._touched = dict.fromkeys(self._submissions, time.monotonic())
         self._working = threading.Lock()
 
-    def next_task(self, name: str) -> Row:
+    def next_task(self, name: str) -> ShownTask:
         """The annotator's unfinished task, or else one that still lacks judgements that count."""
         annotator, record = folded(name), self._batch.record
         with self._working:
@@ -36,8 +37,12 @@ class TaskQueue:
             submission = self._submission(annotator, task) if task else {}
             return {
                 "items": [
-                    {name: item[name] for name in ("item", "image", "caption")}
-                    | {"answer": submission.get(item["item"])}
+                    {
+                        "item": item["item"],
+                        "image": item["image"],
+                        "caption": item["caption"],
+                        "answer": submission.get(item["item"]),
+                    }
                     for item in (self._batch.tasks[task] if task else ())
                 ],
                 # Every finished task, passed or not: a count of those that passed would give the known answers away.

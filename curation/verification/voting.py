@@ -3,6 +3,7 @@
 from pairsift.curation.verification.batch import CANDIDATE, Batch
 from pairsift.curation.verification.screening import Screening, Submissions
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.verification_rows import Agreement
 
 # For each candidate item, each annotator's answer.
 Votes = dict[str, dict[str, int]]
@@ -34,7 +35,7 @@ def aggregate(votes: Votes, last_yes: int, method: str) -> dict[str, bool]:
     return {item: bool(label) for item, label in labels.items()}
 
 
-def agreement(votes: Votes, last_yes: int) -> dict[str, float | None]:
+def agreement(votes: Votes, last_yes: int) -> Agreement:
     """On yes or no: the share of two answers to one pair that agree, and Krippendorff's alpha, where 0 is chance."""
     counts = [(sum(answer <= last_yes for answer in own.values()), len(own)) for own in votes.values() if len(own) > 1]
     yes, total = sum(own for own, _ in counts), sum(size for _, size in counts)

@@ -1,0 +1,27 @@
+"""What a search returns."""
+
+from typing import NotRequired, TypedDict
+
+
+class Pair(TypedDict):
+    """The columns that identify a pair. `width` and `height` are those of its stored image, if it has one."""
+
+    uid: str
+    image_id: str
+    caption_id: str | None
+    key: str
+    url: str
+    caption: str | None
+    width: int | None
+    height: int | None
+
+
+class Hit(Pair):
+    """A pair that a search found. `query` and `rank` are there only for a file of queries."""
+
+    score: float
+    query: NotRequired[str]
+    rank: NotRequired[int]
+
+
+HIT_COLUMNS = list(Pair.__annotations__)
