@@ -6,53 +6,72 @@ import io
 import json
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
 from pairsift.cli_text import printable
-from pairsift.commands.repeats import StrictCommand
-from pairsift.schemas.errors import PairsiftError
+from pairsift.commands.parsing import with_example
+from pairsift.schemas.errors import OptionError, PairsiftError
 
+# Each with its summary and an example of its arguments.
 COMMANDS = {
-    "curate": "Download, score and filter image-text pairs into a dataset.",
-    "download": "Download images into img2dataset's layout, with no model.",
-    "import": "Make a dataset from clip-retrieval's or DataComp's embeddings.",
-    "index": "Build nearest-neighbour indices with a measured recall.",
-    "search": "Find a dataset's images or captions by text or by image.",
-    "serve": "Explore a dataset in a browser, or through clip-retrieval's client.",
-    "sql": "Query a dataset's pairs and rejects with DuckDB.",
-    "select": "Make a subset by condition, score, sample or deduplication.",
-    "remove": "Apply a takedown list.",
-    "export": "Write training shards, a DataComp subset, embeddings or hard negatives.",
-    "check": "Verify a dataset's files and its row accounting.",
-    "report": "Write a page and a card about a dataset.",
-    "embed": "Give a dataset's pairs under another model.",
-    "eval": "Measure retrieval in both directions.",
-    "adapt": "Fit a small reranker to a dataset's pairs.",
-    "verify": "Have people judge pairs: export, serve and import.",
-    "demo": "Curate a small sample and show what happened to each row.",
+    "curate": ("Download image-text pairs, score them with CLIP and filter them.", "pairs.csv -o dataset"),
+    "download": ("Download images as img2dataset does, without scoring them.", "urls.txt -o images"),
+    "import": ("Make a dataset from existing embeddings.", "embeddings/ -o gallery --model ViT-B-32/openai"),
+    "index": ("Build nearest-neighbour indices, for fast search in a large dataset.", "gallery --recall 0.99"),
+    "search": ("Find a dataset's images or captions by text or by image.", 'gallery "a dog on a beach" -k 5'),
+    "serve": ("Serve a search page and an HTTP API for a dataset.", "gallery --port 8000"),
+    "sql": ("Query a dataset's pairs and rejects with DuckDB.", 'dataset "SELECT avg(similarity) FROM pairs"'),
+    "select": ("Write a filtered, deduplicated or sampled subset.", "dataset -o best --top-fraction 0.3 --dedup"),
+    "remove": ("Remove the rows on a takedown list for good.", "dataset takedowns.txt"),
+    "export": ("Write a dataset as training shards, or in another tool's format.", "dataset -o shards"),
+    "check": ("Verify a dataset's files, and that every input row is accounted for.", "dataset"),
+    "report": ("Write an HTML report and a dataset card.", "dataset --thumbnails"),
+    "embed": ("Embed a dataset again with another model.", "dataset -o siglip --model hf-hub:timm/ViT-B-16-SigLIP"),
+    "eval": ("Measure text-to-image and image-to-text retrieval.", "dataset --positives labels"),
+    "adapt": ("Train a small reranker on a dataset's pairs.", "dataset -o adapter"),
+    "verify": ("Have people judge pairs, and turn their answers into labels.", ""),
+    "demo": ("Curate a small sample, and show what happened to each row.", "-o pairsift-demo"),
 }
 _MODULES = {"import": "import_embeddings"}
+
+
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from importlib.metadata import version
+
+        print(f"pairsift {version('pairsift')}")
+        raise typer.Exit
+
+
+def _main_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _application(chosen: str | None) -> typer.Typer:
     application = typer.Typer(
         help="Turn web image-text pairs into data people can trust.",
+        epilog="`pairsift COMMAND --help` shows a command's options. To see it at work, run `pairsift demo`.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for name, summary in COMMANDS.items():
+    application.callback()(_main_options)
+    for name, (summary, example) in COMMANDS.items():
         # Only the chosen command is imported, so that `--help` is quick.
         module = import_module(f"pairsift.commands.{_MODULES.get(name, name)}") if name == chosen else None
         if group := getattr(module, "group", None):
             application.add_typer(group, name=name, help=summary)
             continue
-        register = application.command(
-            name, cls=StrictCommand, help=summary, context_settings=getattr(module, "SETTINGS", None)
-        )
+        settings = with_example(summary, f"{name} {example}")
+        register = application.command(name, context_settings=getattr(module, "SETTINGS", None), **settings)
         register(module.command if module else lambda: None)
     return application
 
@@ -66,6 +85,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         _application(next((word for word in arguments if word in COMMANDS), None))(arguments, prog_name="pairsift")
     except PairsiftError as error:
+        message = error.with_flags if isinstance(error, OptionError) else str(error)
         if "--json" in arguments:
-            print(json.dumps({"error": str(error)}))
-        sys.exit(f"Error: {printable(str(error))}")
+            print(json.dumps({"error": message}))
+        sys.exit(f"Error: {printable(message)}")

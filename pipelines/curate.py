@@ -26,6 +26,7 @@ from pairsift.curation.store.takedown_lists import read_takedown_list
 from pairsift.pipelines.ingest import IngestRun
 from pairsift.pipelines.progress import Progress
 from pairsift.runners.placement import choose_placement
+from pairsift.schemas.base import flag
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import Manifest
 from pairsift.schemas.options import (
@@ -37,7 +38,6 @@ from pairsift.schemas.options import (
     IngestOptions,
     ModelOptions,
     RunOptions,
-    flag,
 )
 from pairsift.schemas.summary import Summary
 
@@ -101,7 +101,7 @@ def _checked_sources(
     sources = open_sources(inputs, options, need_caption, output)
     read_domains(options.block_domains)
     choose_placement(options, 1, 1)
-    named = {name: getattr(options, name) for name in ("bbox_col", "hash_col") if name in options.model_fields_set}
+    named = {name: column for name in options.optional_columns() if (column := getattr(options, name))}
     for source in sources if options.where or named else ():
         rows = _first_rows(source)
         if options.where:
@@ -128,7 +128,7 @@ def _first_rows(source: Source) -> pa.Table:
 
 
 def _threshold(options: CurateOptions, sources: Sequence[Source], stored: Manifest | None, model: str) -> float | None:
-    if "threshold" in options.model_fields_set:
+    if options.threshold != "auto":
         return options.threshold
     if stored:  # leaving the flag out of a second run must not drop rows
         return stored.threshold
@@ -136,5 +136,5 @@ def _threshold(options: CurateOptions, sources: Sequence[Source], stored: Manife
         return None
     threshold: float | None = RECIPES[options.recipe]["threshold"] if options.recipe else DEFAULT_THRESHOLD
     if threshold is not None and model != DEFAULT_MODEL:
-        raise PairsiftError(f"A threshold belongs to one model. Give --threshold for {model}, or --threshold none.")
+        raise PairsiftError(f"The default threshold suits only OpenAI's ViT-B/32. Give --threshold for {model}.")
     return threshold

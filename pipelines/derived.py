@@ -35,7 +35,7 @@ def select(
     cut, asked = parent.manifest.threshold, options.threshold
     if cut is not None and asked is not None and asked < cut and parent.counts[Reason.LOW_SIMILARITY]:
         raise PairsiftError(
-            f"{parent.root} holds no images for scores below {cut}. "
+            f"{parent.root} did not store the images of pairs that scored below {cut}. "
             f"Run the command that made it with --threshold {asked}, which fetches only those."
         )
     check_rules(parent, options)

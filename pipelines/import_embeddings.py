@@ -44,7 +44,7 @@ def import_embeddings(inputs: Sequence[str], output: Path, options: ImportOption
                 if (generation := generation_to_write(states, shard)) is None:
                     continue
                 if position not in locations:
-                    raise PairsiftError(f"There is work left in {record.name}. Name it as an input again.")
+                    raise PairsiftError(f"{record.name} has unfinished shards. Give it as an input again.")
                 source = by_location[locations[position]]
                 arrays = (source.images, source.texts)
                 tasks.append(ImportTask(folder, shard, generation, options.shard_size, schema, record.name, *arrays))

@@ -29,7 +29,7 @@ def index(root: Path, options: IndexOptions, progress: Progress) -> dict[Modalit
     supplied = queries.shuffled(queries.read_query_file(options.queries)) if options.queries else None
     if supplied and len(supplied) < queries.FEWEST:
         raise PairsiftError(
-            f"{options.queries} has {len(supplied)} distinct queries. Measuring recall takes {queries.FEWEST}."
+            f"{options.queries} has {len(supplied)} distinct queries. Measuring recall needs {queries.FEWEST}."
         )
     reports = {}
     with Snapshot(root).folder.exclusive():

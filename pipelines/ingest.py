@@ -73,7 +73,7 @@ class IngestRun:
             location = self._locations.get(position)
             for shard in filter(is_wanted, record.shards()):
                 if location is None and record.kind != "urls" and not placeholders:
-                    raise PairsiftError(f"There is work left in {record.name}. Name it as an input again.")
+                    raise PairsiftError(f"{record.name} has unfinished shards. Give it as an input again.")
                 state = self._states.get(shard)
                 generation, damaged = (state.generation + 1, state.damaged) if state else (0, _NONE)
                 tasks.append(ShardTask(shard, generation, record, location, damaged, placeholders.get(shard, _NONE)))

@@ -14,7 +14,7 @@ from pairsift.curation.store.claims import claim_folder
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.verification import packing, proposing
 from pairsift.curation.verification.audit import sample_bands
-from pairsift.curation.verification.batch import Batch, Row, by_task, read_rows
+from pairsift.curation.verification.batch import Batch, by_task, read_rows
 from pairsift.curation.verification.handouts import add_content, write_handouts
 from pairsift.pipelines.each import run_each
 from pairsift.pipelines.progress import Progress
@@ -24,6 +24,7 @@ from pairsift.schemas.gallery_options import RankingOptions
 from pairsift.schemas.index import MODALITIES
 from pairsift.schemas.options import RunOptions
 from pairsift.schemas.verification import BatchOptions, BatchRecord
+from pairsift.schemas.verification_rows import SampledQuery
 
 SECONDS_PER_JUDGEMENT = 5
 _CORES_PER_WORKER = 16
@@ -89,7 +90,9 @@ def _proposers(datasets: list[Snapshot], options: BatchOptions) -> list[proposin
     ]
 
 
-def _rank(queries: list[Row], proposers: list[proposing.Proposer], staging: Path, options: BatchOptions) -> None:
+def _rank(
+    queries: list[SampledQuery], proposers: list[proposing.Proposer], staging: Path, options: BatchOptions
+) -> None:
     depth, by_id = max(proposing.DEPTH, options.top), {(query["kind"], query["query"]): query for query in queries}
     try:
         tasks = [

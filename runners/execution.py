@@ -58,7 +58,8 @@ def _run_in_dask_driver(transform: Any, placement: Placement, overlap: int) -> N
     quiet = "-Wignore::UserWarning:multiprocessing.resource_tracker"
     command = [sys.executable, "-P", quiet, "-m", "pairsift.runners.dask_driver"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as driver:
-        assert driver.stdin and driver.stdout
+        assert driver.stdin
+        assert driver.stdout
         try:
             pickle.dump((transform, placement, overlap), driver.stdin)
             driver.stdin.flush()

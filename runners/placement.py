@@ -26,7 +26,7 @@ class Placement:
 def choose_placement(options: RunOptions, tasks: int, cores_per_worker: int) -> Placement:
     """Use every core. One process can keep `cores_per_worker` busy before Python's lock holds it back."""
     if options.runner not in (None, "dask") and options.scheduler:
-        raise PairsiftError("--scheduler goes with --runner dask.")
+        raise PairsiftError("--scheduler is used only with --runner dask.")
     if options.runner not in (None, "local", "dask"):
         return Placement(options.runner or "", options.workers or 1, None, flags=tuple(options.beam_option))
     if options.beam_option:

@@ -1,13 +1,13 @@
 from typing import Any
 
 from pairsift.api import evaluation
-from pairsift.commands.flags import DatasetFolder, Json, Output, flags_from
+from pairsift.commands.flags import DatasetFolder, Destination, Json, flags_from
 from pairsift.commands.printing import print_json
 from pairsift.schemas.evaluation import AdaptOptions
 
 
 @flags_from(AdaptOptions)
-def command(dataset: DatasetFolder, output: Output, as_json: Json = False, **options: Any) -> None:
+def command(dataset: DatasetFolder, output: Destination, as_json: Json = False, **options: Any) -> None:
     record = evaluation.adapt(dataset, output, **options)
     if as_json:
         print_json(record)

@@ -10,7 +10,7 @@ def command(dataset: DatasetFolder, as_json: Json = False) -> None:
     if as_json:
         print_json(findings)
     elif findings.ok:
-        print(f"{dataset} is sound: {findings.rows:,} rows, {findings.pairs:,} pairs, {findings.shards:,} shards.")
+        print(f"{dataset} is intact: {findings.rows:,} rows, {findings.pairs:,} pairs, {findings.shards:,} shards.")
     else:
         print_table(("file", "problem"), (problem.values() for problem in findings.problems[:_PROBLEMS_SHOWN]))
     if not findings.ok:

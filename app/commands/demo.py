@@ -27,7 +27,7 @@ Your own data: `pairsift curate list.csv -o dataset` (columns url and caption), 
 
 def command(
     output: Annotated[
-        str, typer.Option("-o", "--output", metavar="FOLDER", help="Folder to work in.")
+        str, typer.Option("-o", "--output", metavar="FOLDER", help="The folder to work in.")
     ] = "pairsift-demo",
     as_json: Json = False,
 ) -> None:

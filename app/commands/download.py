@@ -1,9 +1,7 @@
 from typing import Annotated, Any
 
-import typer
-
 from pairsift.api import ingest
-from pairsift.commands.flags import Inputs, Json, flags_from
+from pairsift.commands.flags import OUTPUT, InputFiles, Json, flags_from
 from pairsift.commands.summary import finish_after_fetching
 from pairsift.img2dataset_flags import set_once, split_arguments
 from pairsift.schemas.options import DownloadOptions
@@ -14,10 +12,8 @@ SETTINGS = {"ignore_unknown_options": True}
 
 @flags_from(DownloadOptions)
 def command(
-    inputs: Inputs,
-    output: Annotated[
-        str | None, typer.Option("-o", "--output", metavar="FOLDER", help="Folder to write or resume.")
-    ] = None,
+    inputs: InputFiles,
+    output: Annotated[str | None, OUTPUT] = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:

@@ -1,11 +1,11 @@
 from typing import Any
 
 from pairsift.api import datasets
-from pairsift.commands.flags import DatasetFolder, Json, Output, flags_from
+from pairsift.commands.flags import DatasetFolder, Destination, Json, flags_from
 from pairsift.commands.summary import finish_with
 from pairsift.schemas.dataset_options import EmbedOptions
 
 
 @flags_from(EmbedOptions)
-def command(dataset: DatasetFolder, output: Output, as_json: Json = False, **options: Any) -> None:
+def command(dataset: DatasetFolder, output: Destination, as_json: Json = False, **options: Any) -> None:
     finish_with(datasets.embed(dataset, output, **options), as_json)

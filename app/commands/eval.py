@@ -11,11 +11,11 @@ _COLUMNS = {"r@1": "R@1", "r@5": "R@5", "r@10": "R@10", "median_rank": "median",
 
 @flags_from(EvalOptions)
 def command(datasets: DatasetFolders, as_json: Json = False, **options: Any) -> None:
-    outcome = evaluation.eval(datasets, **options)
+    outcome: Any = evaluation.eval(datasets, **options)
     if as_json:
         print_json(outcome)
         return
-    results = outcome.get("datasets") or {datasets[0]: outcome}
+    results = outcome["datasets"] if "datasets" in outcome else {datasets[0]: outcome}
     rows = (row[len(results) == 1 :] for row in _rows(results))
     print_table(("dataset", "labels", "", *_COLUMNS.values(), "RSUM")[len(results) == 1 :], rows)
     print("± is half of a 95% bootstrap interval.")

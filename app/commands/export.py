@@ -1,13 +1,13 @@
 from typing import Any
 
 from pairsift.api import datasets
-from pairsift.commands.flags import DatasetFolder, Json, Output, flags_from
+from pairsift.commands.flags import DatasetFolder, Destination, Json, flags_from
 from pairsift.commands.printing import print_json
 from pairsift.schemas.dataset_options import ExportOptions
 
 
 @flags_from(ExportOptions)
-def command(dataset: DatasetFolder, output: Output, as_json: Json = False, **options: Any) -> None:
+def command(dataset: DatasetFolder, output: Destination, as_json: Json = False, **options: Any) -> None:
     exported = datasets.export(dataset, output, **options)
     if as_json:
         print_json(exported)

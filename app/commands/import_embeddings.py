@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 from pairsift.api import ingest
-from pairsift.commands.flags import Json, Output, flags_from
+from pairsift.commands.flags import Destination, Json, flags_from
 from pairsift.commands.summary import finish_with
 from pairsift.schemas.gallery_options import ImportOptions
 
@@ -13,7 +13,7 @@ def command(
     inputs: Annotated[
         list[str], typer.Argument(metavar="INPUT...", help="clip-retrieval folders or DataComp .npz files.")
     ],
-    output: Output,
+    output: Destination,
     as_json: Json = False,
     **options: Any,
 ) -> None:

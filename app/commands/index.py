@@ -27,4 +27,4 @@ def command(dataset: DatasetFolder, as_json: Json = False, **options: Any) -> No
     for name, report in reports.items():
         if report.kind != "exact":
             size = ByteSize(report.rescoring_bytes).human_readable(decimal=True)
-            print(f"{name}: tuned on {report.tuned_on}, measured on others held out; rescores from {size} on disk.")
+            print(f"{name}: tuned on {report.tuned_on} and measured on held-out ones. It also reads {size} from disk.")

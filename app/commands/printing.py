@@ -1,4 +1,4 @@
-"""What commands print. Cells may be strangers' text, so none is read as markup."""
+"""What commands print. Cells may be untrusted text, so none is read as markup."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from pairsift.api.calls import announce
+from pairsift.calls import announce
 from pairsift.cli_text import printable
 
 

@@ -13,7 +13,7 @@ from pairsift.schemas.dataset_options import RemovalSummary, RemoveOptions
 @flags_from(RemoveOptions)
 def command(
     dataset: DatasetFolder,
-    takedowns: Annotated[str, typer.Argument(metavar="LIST", help="File of uids, URLs, domains or hashes.")],
+    takedowns: Annotated[str, typer.Argument(metavar="LIST", help="A file of uids, URLs, domains or hashes.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be removed.")] = False,
     as_json: Json = False,
     **options: Any,
@@ -42,7 +42,7 @@ def _show(found: RemovalSummary) -> None:
     if found.unfinished_rows:
         print(f"It also covers {found.unfinished_rows:,} rows of unfinished shards.")
     if found.same_image:
-        print(f"{found.same_image:,} of those are not listed but show a listed row's image. See --only-listed.")
+        print(f"{found.same_image:,} of those only share an image with a listed row. --only-listed keeps them.")
     if found.unmatched:
         examples = ", ".join(printable(text[:80]) for text in found.unmatched_examples[:3])
         print(f"{found.unmatched:,} of the list's entries match no row, such as: {examples}")

@@ -12,7 +12,8 @@ from pairsift.schemas.dataset_options import ReportOptions
 def command(
     dataset: DatasetFolder,
     output: Annotated[
-        str | None, typer.Option("-o", "--output", metavar="FILE", help="[default: NAME-report.html]")
+        str | None,
+        typer.Option("-o", "--output", metavar="PATH", help="An .html file or a folder. [default: NAME-report.html]"),
     ] = None,
     as_json: Json = False,
     **options: Any,

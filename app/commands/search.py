@@ -13,7 +13,7 @@ from pairsift.schemas.gallery_options import SearchOptions
 def command(
     dataset: DatasetFolder,
     text: Annotated[str | None, typer.Argument(metavar="TEXT", help="What to look for.")] = None,
-    k: Annotated[int, typer.Option("-k", help="Hits for each query.")] = 10,
+    k: Annotated[int, typer.Option("-k", metavar="N", help="The number of hits for each query.")] = 10,
     as_json: Json = False,
     **options: Any,
 ) -> None:

@@ -3,12 +3,12 @@ from typing import Annotated, Any
 
 import typer
 
-from pairsift.api.calls import showing_progress
+from pairsift.calls import showing_progress
 from pairsift.commands.flags import DatasetFolder, Json, flags_from
 from pairsift.commands.printing import print_json, print_table
 from pairsift.curation.io.files import location
 from pairsift.curation.store.snapshot import Snapshot
-from pairsift.curation.subsets.querying import rows_of, save
+from pairsift.curation.subsets.querying import run_query, save
 from pairsift.schemas.gallery_options import QueryModelOptions
 
 _ROWS_SHOWN, _CHARACTERS_SHOWN = 100, 120
@@ -18,17 +18,21 @@ _ROWS_SHOWN, _CHARACTERS_SHOWN = 100, 120
 def command(
     dataset: DatasetFolder,
     query: Annotated[
-        str, typer.Argument(help="DuckDB SQL on pairs and rejects, with score(image_embedding, 'a cat').")
+        str,
+        typer.Argument(
+            metavar="QUERY", help="SQL on `pairs` and `rejects`. score(image_embedding, 'a cat') is a CLIP score."
+        ),
     ],
     output: Annotated[
-        str | None, typer.Option("-o", "--output", metavar="FILE", help="A .parquet or .csv file.")
+        str | None,
+        typer.Option("-o", "--output", metavar="FILE", help="Write all rows to a new .parquet or .csv file."),
     ] = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     with (
         showing_progress("Querying"),
-        rows_of(Snapshot(location(dataset)), query, QueryModelOptions.parse(options)) as batches,
+        run_query(Snapshot(location(dataset)), query, QueryModelOptions.parse(options)) as batches,
     ):
         count, names = save(batches, location(output)) if output else 0, batches.schema.names
         parts = (batch[start : start + _ROWS_SHOWN] for batch in batches for start in range(0, len(batch), _ROWS_SHOWN))

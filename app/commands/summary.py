@@ -8,7 +8,7 @@ from pairsift.schemas.summary import Cause, Summary
 
 _NOT_REACHED = TRANSIENT | {Reason.PRIVATE_ADDRESS, Reason.BAD_URL, Reason.BLOCKED_DOMAIN, Reason.NO_SUCH_HOST}
 _LIMITS = {
-    Cause.HOST: "one host, {host}, which was asked as fast as is polite",
+    Cause.HOST: "the rate limit for one host, {host}",
     Cause.NETWORK: "waiting for the network",
     Cause.FETCHING: "the CPU time of making requests",
     Cause.DECODING: "decoding and resizing images",
@@ -58,6 +58,6 @@ def print_summary(summary: Summary) -> None:
     else:
         print(f"{summary.output} was already complete.")
     if summary.transient:
-        print(f"{summary.transient:,} of the failures may pass. Add --retry-failed to try those rows again.")
+        print(f"{summary.transient:,} of the failures may be temporary. Add --retry-failed to try them again.")
     if Reason.PRIVATE_ADDRESS in summary.rejects:
         print("Private addresses were refused. If those servers are yours, add --allow-private-hosts.")

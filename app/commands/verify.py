@@ -4,42 +4,44 @@ import typer
 
 from pairsift.api import verification
 from pairsift.cli_text import printable
-from pairsift.commands.flags import DatasetFolders, Json, Output, flags_from
+from pairsift.commands.flags import DatasetFolders, Destination, Json, flags_from
+from pairsift.commands.parsing import with_example
 from pairsift.commands.printing import announcer, print_json, print_table
-from pairsift.commands.repeats import StrictCommand
 from pairsift.schemas.gallery_options import ListenOptions
 from pairsift.schemas.verification import TASK_SIZE, AnswerOptions, BatchOptions
+from pairsift.schemas.verification_rows import ImportReport
 
 BatchFolder = Annotated[str, typer.Argument(metavar="BATCH", help="A folder made by verify export.")]
 group = typer.Typer(no_args_is_help=True)
 _ANNOTATORS_SHOWN = 15
 
 
-@group.command("export", cls=StrictCommand, help="Write tasks for people from what several models propose.")
+@group.command("export", **with_example("Write a batch of pairs to judge.", "verify export clip siglip -o batch"))
 @flags_from(BatchOptions)
-def export(datasets: DatasetFolders, output: Output, as_json: Json = False, **options: Any) -> None:
+def export(datasets: DatasetFolders, output: Destination, as_json: Json = False, **options: Any) -> None:
     record = verification.verify_export(datasets, output, **options)
     if as_json:
         print_json(record)
         return
     print(f"{record.candidates:,} pairs in {record.tasks:,} tasks of {TASK_SIZE}.", end=" ")
     print(f"Judged {record.judgements}× each, that is about {record.hours:,.1f} hours of work.")
-    print(f"Hand out {output}/for-annotators and never key/, or run: pairsift verify serve {output}")
+    print(f"Give annotators only {output}/for-annotators, or run: pairsift verify serve {output}")
 
 
-@group.command("serve", cls=StrictCommand, help="Answer a batch in a browser.")
+@group.command("serve", **with_example("Serve the page on which a batch is answered.", "verify serve batch"))
 @flags_from(ListenOptions)
 def serve(batch: BatchFolder, as_json: Json = False, **options: Any) -> None:
     verification.verify_serve(batch, announcer(as_json), **options)
 
 
-@group.command("import", cls=StrictCommand, help="Turn answers into labels.")
+@group.command("import", **with_example("Turn answers into labels.", "verify import batch ann.csv -o labels"))
 @flags_from(AnswerOptions)
 def import_answers(
     batch: BatchFolder,
-    output: Output,
+    output: Destination,
     answers: Annotated[
-        list[str] | None, typer.Argument(help="Submissions and exports. The page's are always read.")
+        list[str] | None,
+        typer.Argument(metavar="ANSWERS...", help="Files of answers. Those given on the page are always read."),
     ] = None,
     as_json: Json = False,
     **options: Any,
@@ -64,7 +66,7 @@ def import_answers(
         print(f"Note: {printable(problem)}")
 
 
-def _print_audit(report: dict[str, Any], output: str) -> None:
+def _print_audit(report: ImportReport, output: str) -> None:
     audit = report["audit"]
     if not audit["points"]:
         print("No pair with a high score has a label yet, so precision cannot be estimated.")
@@ -75,12 +77,12 @@ def _print_audit(report: dict[str, Any], output: str) -> None:
         ([point["threshold"], *(f"{point[name]:.1%}" for name in names)] for point in audit["points"]),
     )
     lowest = "No threshold" if audit["threshold"] is None else f"{audit['threshold']} is the lowest threshold that"
-    print(f"{lowest} is shown to reach {audit['target']:.0%} precision. The plot is {output}/audit.svg")
+    print(f"{lowest} was shown to reach {audit['target']:.0%} precision. The plot is {output}/audit.svg")
 
 
-def _print_bias(report: dict[str, Any], output: str) -> None:
+def _print_bias(report: ImportReport, output: str) -> None:
     rows = (
-        [row["proposer"], row["only_its_own"], *(f"{row[way]['map@r']:.1f}" for way in ("with", "without"))]
+        [row["proposer"], row["only_its_own"], f"{row['with']['map@r']:.1f}", f"{row['without']['map@r']:.1f}"]
         for row in report["bias"]
     )
     print_table(("proposer", "positives only it proposed", "mAP@R", "without those"), rows)
