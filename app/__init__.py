@@ -1,61 +1,39 @@
-"""Turn web image-text pairs into data people can trust. Names are imported on first use."""
+"""Turn web image-text pairs into data people can trust.
+
+Each command is a function here, and its flags are keywords. `open` returns a `Dataset` to read, and a `Gallery`
+keeps one open for search.
+
+Example:
+    >>> import pairsift
+    >>> pairsift.curate("pairs.parquet", "dataset", threshold=0.3)
+    >>> pairsift.search("dataset", "a dog on a beach")
+"""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from pairsift.api.datasets import check, embed, export, remove, report, select, sql
-    from pairsift.api.evaluation import adapt, eval
-    from pairsift.api.galleries import index, search, serve
-    from pairsift.api.ingest import curate, demo, download, import_embeddings
-    from pairsift.api.verification import verify_export, verify_import, verify_serve
-    from pairsift.gallery import Gallery
-    from pairsift.schemas.errors import PairsiftError
-    from pairsift.schemas.summary import Summary
-
-__all__ = [
-    "Gallery",
-    "PairsiftError",
-    "Summary",
-    "adapt",
-    "check",
-    "curate",
-    "demo",
-    "download",
-    "embed",
-    "eval",
-    "export",
-    "import_embeddings",
-    "index",
-    "remove",
-    "report",
-    "search",
-    "select",
-    "serve",
-    "sql",
-    "verify_export",
-    "verify_import",
-    "verify_serve",
-]
-
-_HOMES = (
-    "schemas.errors",
-    "schemas.summary",
-    "api.ingest",
-    "api.galleries",
-    "api.evaluation",
-    "api.verification",
-    "api.datasets",
-    "gallery",
-)
+# Names are imported on first use, which keeps start-up short. Editors read them from __init__.pyi.
+_MODULES = {
+    "api.datasets": ("check", "embed", "export", "open", "remove", "report", "select", "sql"),
+    "api.evaluation": ("adapt", "eval"),
+    "api.galleries": ("index", "search", "serve"),
+    "api.ingest": ("curate", "demo", "download", "import_embeddings"),
+    "api.verification": ("verify_export", "verify_import", "verify_serve"),
+    "dataset": ("Dataset",),
+    "gallery": ("Gallery",),
+    "schemas.errors": ("PairsiftError",),
+    "schemas.hits": ("Hit",),
+    "schemas.summary": ("Summary",),
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+# A star import must not replace Python's own `open`.
+__all__ = sorted(_HOMES.keys() - {"open"})
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'pairsift' has no attribute {name!r}")
-    homes = (import_module(f"pairsift.{home}") for home in _HOMES)  # the lightest first
-    return next(getattr(home, name) for home in homes if hasattr(home, name))
+    return getattr(import_module(f"pairsift.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    return sorted(_HOMES)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from pairsift.schemas.errors import PairsiftError, given_twice
-from pairsift.schemas.options import flag
+from pairsift.schemas.base import flag, flags_as_keywords
+from pairsift.schemas.errors import OptionError, PairsiftError, given_twice
 
 _RENAMED = {
     "url_list": "inputs",
@@ -44,12 +44,13 @@ def translate(options: dict[str, Any]) -> dict[str, Any]:
     translated: dict[str, Any] = {}
     for name, value in options.items():
         if name in _UNSUPPORTED or (name in _FIXED and value != _FIXED[name][0]):
-            raise PairsiftError(f"Leave out --{name}: {_UNSUPPORTED.get(name) or _FIXED[name][1]}.")
+            why = _UNSUPPORTED.get(name) or _FIXED[name][1]
+            raise OptionError(f"Leave out {name}: {flags_as_keywords(why)}.", f"Leave out --{name}: {why}.")
         if name == "verify_hash" and value:
             if len(value) != 2 or value[1] != "sha256":
                 raise PairsiftError('--verify_hash takes ["COLUMN", "sha256"]. Other hashes are not checked.')
             set_once(translated, "hash_col", value[0])
-        elif name not in {*_NOT_NEEDED, *_FIXED, "verify_hash"} and value not in (None, float("inf")):
+        elif name not in {*_NOT_NEEDED, *_FIXED, "verify_hash"} and value not in (None, float("inf"), [], ()):
             set_once(translated, _RENAMED.get(name, name), value)
     return {"output": "images", "output_format": "files"} | translated if "url_list" in options else translated
 

@@ -1,27 +1,42 @@
 """The options and results of the commands that work on a finished dataset."""
 
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypedDict
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
+from pairsift.schemas.base import Conditions, Location, Locations, Options
 from pairsift.schemas.gallery_options import QueryModelOptions
-from pairsift.schemas.options import Conditions, Location, Locations, ModelOptions, Options, RunOptions
+from pairsift.schemas.options import MODEL_NAMES, ModelOptions, RunOptions
 
 
 class EmbedOptions(RunOptions, ModelOptions):
-    model: str = Field(description="The other model: hf-hub:ORG/NAME, ARCH/TAG, ARCH/FILE or a folder.")
+    model: str = Field(description=f"The new open_clip model: {MODEL_NAMES}.")
 
 
 class SelectOptions(RunOptions, QueryModelOptions):
-    where: Conditions = Field(None, description="SQL condition on the columns of pairs. Several all apply.")
-    threshold: float | None = Field(None, ge=-1, le=1, description="Lowest score kept.")
-    top_fraction: float | None = Field(None, gt=0, le=1, description="Keep this share of all pairs, best scores first.")
-    exclude: Locations = Field([], description="A dataset whose images, and their near-copies, must go.")
-    dedup: bool = Field(False, description="Of images that are copies or near-copies, keep the best-scored.")
-    cosine: float | None = Field(None, gt=0, le=1, description="Images this alike are near-copies. 1: same bytes only.")
-    sample: float | None = Field(None, gt=0, description="Keep this many of the pairs left, or below 1 this share.")
-    seed: int = Field(0, ge=0, description="Seed of the sample.")
+    where: Conditions = Field(
+        None, description="Keep only pairs that meet an SQL condition, such as 'width > 200'. Several all apply."
+    )
+    threshold: float | None = Field(None, ge=-1, le=1, description="Keep only pairs with at least this CLIP score.")
+    top_fraction: float | None = Field(
+        None, gt=0, le=1, description="Keep only this best-scored share of all the dataset's pairs."
+    )
+    exclude: Locations = Field(
+        [], description="Drop copies and near-copies of another dataset's images, such as a test set's."
+    )
+    dedup: bool = Field(False, description="Of each group of copies and near-copies, keep only the best-scored image.")
+    cosine: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        description="Count images as near-copies from this cosine between their embeddings. 1 finds only "
+        "identical files.",
+    )
+    sample: float | None = Field(
+        None, gt=0, description="Keep a random sample of the pairs that are left: this many, or this share if below 1."
+    )
+    seed: int = Field(0, ge=0, description="The random seed of the sample.")
 
     def rules(self) -> dict[str, Any]:
         own = set(SelectOptions.model_fields) - set(RunOptions.model_fields) - set(ModelOptions.model_fields)
@@ -45,22 +60,29 @@ class SelectOptions(RunOptions, QueryModelOptions):
 
 
 class RemoveOptions(RunOptions):
-    yes: bool = Field(False, description="Remove without asking.")
-    only_listed: bool = Field(False, description="Leave other rows that show the same image as a listed one.")
+    yes: bool = Field(False, description="Remove the rows without asking first.")
+    only_listed: bool = Field(False, description="Keep other rows that have the same image as a listed row.")
 
 
 class ExportOptions(RunOptions):
     format: Literal["webdataset", "datacomp", "clip-retrieval", "negatives"] = Field(
-        "webdataset", description="What to write."
+        "webdataset",
+        description="Training tars, a DataComp subset file, clip-retrieval's embeddings, or hard negatives.",
     )
-    shard_size: int = Field(10_000, ge=1, description="Most samples in a WebDataset shard.")
-    seed: int = Field(0, ge=0, description="Seed of the shuffle.")
-    negatives: int = Field(5, ge=1, le=200, description="Hard negatives of each kind for each pair.")
-    positives: Location | None = Field(None, description="Folder of further positives, which are never negatives.")
+    shard_size: int = Field(10_000, ge=1, description="The largest number of samples in a WebDataset tar.")
+    seed: int = Field(0, ge=0, description="The random seed of the shuffle.")
+    negatives: int = Field(
+        5, ge=1, le=200, description="The number of hard negative captions, and of images, for each pair."
+    )
+    positives: Location | None = Field(
+        None, description="Labels with further true pairs, which are then never used as negatives."
+    )
 
 
 class ReportOptions(Options):
-    thumbnails: bool = Field(False, description="Show stored images from each score band. Nothing has screened them.")
+    thumbnails: bool = Field(
+        False, description="Show sample images for each range of scores. They are not screened for unsafe content."
+    )
 
 
 class RemovalSummary(BaseModel):
@@ -99,3 +121,8 @@ class ExportSummary(BaseModel):
     files: int
     # What to give a trainer or a tool.
     pattern: str
+
+
+class ReportPaths(TypedDict):
+    report: str
+    card: str

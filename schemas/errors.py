@@ -5,6 +5,18 @@ class PairsiftError(Exception):
     """A problem that the user can fix. The message is one line and says what to do."""
 
 
+class OptionError(PairsiftError):
+    """A mistake in the options. Its message names keywords, and `with_flags` says the same for the command line."""
+
+    def __init__(self, message: str, with_flags: str = "") -> None:
+        super().__init__(message)
+        self.with_flags = with_flags or message
+
+
+class UnknownOption(OptionError, TypeError):
+    """It is also the TypeError that Python raises for an unknown keyword."""
+
+
 def given_twice(name: str, first: object, second: object) -> PairsiftError:
     return PairsiftError(f"{name} was given twice, as {first} and as {second}. Give it once.")
 

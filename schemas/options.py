@@ -1,11 +1,10 @@
 """Every option of `curate` and `download`, once: the CLI and the Python API are built from these."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.base import Accepts, Column, Conditions, FilePath, Location, Options
 
 DEFAULT_MODEL = "hf-hub:timm/vit_base_patch32_clip_224.openai"
 DEFAULT_THRESHOLD = 0.28
@@ -24,80 +23,54 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 
 
-# A path, or an s3:// or gs:// address, which Path would mangle.
-Location = Annotated[str, BeforeValidator(lambda value: value if isinstance(value, str) else str(value))]
-
-
-Locations = Annotated[
-    list[Location], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
-]
-
-
-def _all_of(conditions: object) -> object:
-    if not isinstance(conditions, list | tuple):
-        return conditions
-    if len(conditions) > 1:  # a line break ends any SQL comment
-        return " AND ".join(f"({each}\n)" if "--" in str(each) else f"({each})" for each in conditions)
-    return conditions[0] if conditions else None
-
-
-# On the command line, such an option may be given several times.
-REPEATABLE = "repeatable"
-# One SQL condition, or several that must all hold.
-Conditions = Annotated[str | None, BeforeValidator(_all_of), REPEATABLE]
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-class Options(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-
-    @classmethod
-    def parse(cls, given: dict[str, Any]) -> Self:
-        try:
-            return cls.model_validate(given)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            message = problem["msg"].removeprefix("Value error, ")
-            if not problem["loc"]:
-                raise PairsiftError(message) from None
-            name = flag(str(problem["loc"][0]))
-            if problem["type"] == "extra_forbidden":
-                raise PairsiftError(f"There is no option {name}.") from None
-            if problem["type"] == "missing":
-                raise PairsiftError(f"Give {name}: {cls.model_fields[str(problem['loc'][0])].description}") from None
-            raise PairsiftError(f"{name} {problem['input']}: {message}.") from None
-
-
 class InputOptions(Options):
-    url_col: str | None = Field(None, description="Column of URLs or paths. Usual names are found.")
-    caption_col: str | None = Field(None, description="Column of captions, or 'none'. Usual names are found.")
-    bbox_col: str = Field("face_bboxes", description="Column of boxes to blur in stored images.")
-    hash_col: str = Field("sha256", description="Column of SHA-256 sums to check, or 'none'.")
-    root: Location | None = Field(None, description="Folder that local paths start from and may not leave.")
-    shard_size: int = Field(10_000, ge=1, le=100_000, description="Input rows in a shard.")
+    subject = "Reading the input"
+    url_col: Column | None = Field(
+        None, description="The column of image URLs or paths. Usual names, such as url and path, are recognised."
+    )
+    caption_col: Column | None = Field(
+        None, description="The column of captions, or 'none'. Usual names, such as caption and text, are recognised."
+    )
+    bbox_col: Column | None = Field(
+        None, description="The column of face boxes to blur, or 'none'. By default, face_bboxes if there is one."
+    )
+    hash_col: Column | None = Field(
+        None, description="The column of SHA-256 sums to check, or 'none'. By default, sha256 if there is one."
+    )
+    root: Location | None = Field(
+        None, description="The folder that a list's local paths are relative to. Paths outside it are rejected."
+    )
+    shard_size: int = Field(10_000, ge=1, le=100_000, description="The number of input rows in each shard.")
+
+    def optional_columns(self) -> dict[str, str]:
+        return {"bbox_col": self.bbox_col or "face_bboxes", "hash_col": self.hash_col or "sha256"}
 
 
 class FilterOptions(Options):
+    subject = "Filters"
     recipe: Literal["laion400m", "laion5b-en", "datacomp-basic"] | None = Field(
-        None, description="Set the filters as that dataset did. Other flags override it."
+        None, description="Use the filters of a published dataset. Any other option overrides the recipe."
     )
-    min_caption_chars: int = Field(0, ge=0, description="Shortest caption.")
-    max_caption_chars: int = Field(100_000, ge=1, description="Longest caption.")
-    min_words: int = Field(0, ge=0, description="Fewest words in a caption.")
-    language: str | None = Field(
-        None, pattern=r"^[A-Za-z]{2,3}(, ?[A-Za-z]{2,3})*$", description="Caption languages, such as en,de."
+    min_caption_chars: int = Field(0, ge=0, description="Reject captions with fewer characters.")
+    max_caption_chars: int = Field(100_000, ge=1, description="Reject captions with more characters.")
+    min_words: int = Field(0, ge=0, description="Reject captions with fewer words.")
+    language: Annotated[str | None, Accepts(str | None, "CODES")] = Field(
+        None,
+        pattern=r"^[A-Za-z]{2,3}(, ?[A-Za-z]{2,3})*$",
+        description="Keep only captions in these languages, such as en,de.",
     )
-    where: Conditions = Field(None, description="SQL condition on the list's own columns. Several all apply.")
+    where: Conditions = Field(
+        None, description="Keep only rows that meet an SQL condition on the list's columns. Several all apply."
+    )
     repeats: Literal["pair", "url", "keep"] = Field(
-        "pair", description="Drop later rows with the same URL and caption, or the same URL, or keep all."
+        "pair", description="Reject a row that repeats an earlier URL and caption (pair), or an earlier URL (url)."
     )
-    min_bytes: int = Field(0, ge=0, description="Smallest image file.")
-    min_side: int = Field(0, ge=0, description="Smallest shorter side, in pixels.")
-    max_aspect: float | None = Field(None, ge=1, description="Largest ratio of longer to shorter side.")
-    keep_placeholders: bool = Field(False, description="Keep 'image unavailable' pictures.")
+    min_bytes: int = Field(0, ge=0, description="Reject image files with fewer bytes.")
+    min_side: int = Field(0, ge=0, description="Reject images whose shorter side has fewer pixels.")
+    max_aspect: float | None = Field(
+        None, ge=1, description="Reject images whose longer side is over this many times their shorter side."
+    )
+    keep_placeholders: bool = Field(False, description="Keep 'image unavailable' pictures, which are usually rejected.")
 
     @model_validator(mode="before")
     @classmethod
@@ -107,59 +80,79 @@ class FilterOptions(Options):
 
 
 class FetchOptions(Options):
-    timeout: float = Field(20, gt=0, description="Seconds for one download: DNS, redirects and body.")
-    retries: int = Field(2, ge=0, le=10, description="Further tries after a quick transient failure.")
-    retry_failed: bool = Field(False, description="Fetch again the rows that failed for a transient reason.")
-    keep_going: bool = Field(False, description="Do not stop when nearly every download fails.")
+    subject = "Downloading"
+    timeout: float = Field(20, gt=0, description="The seconds allowed for a download, with its DNS and redirects.")
+    retries: int = Field(2, ge=0, le=10, description="How often to retry a transient failure other than a time-out.")
+    retry_failed: bool = Field(False, description="Download again the rows that had a transient failure last time.")
+    keep_going: bool = Field(False, description="Do not stop the run when nearly every download fails.")
     connections: int | None = Field(
-        None, ge=1, description="Most downloads at once, per worker. The number needed is found as the job runs."
+        None, ge=1, description="A cap on each worker's concurrent downloads. Below it, the number adapts by itself."
     )
-    per_host: int = Field(256, ge=1, description="Most requests at once to one host. Each host starts at four.")
-    allow_private_hosts: bool = Field(False, description="Fetch from loopback and private addresses too.")
-    block_domains: Path | None = Field(None, description="File of domains never to contact, one a line.")
-    user_agent_token: str | None = Field(
-        None, pattern=r"^[A-Za-z][\w.-]*$", description="Your crawler's name, added to the user agent."
+    per_host: int = Field(
+        256, ge=1, description="A cap on concurrent requests to one host. Each host starts at four, and adapts."
     )
-    max_bytes: int = Field(64_000_000, ge=1, description="Largest image file.")
-    max_pixels: int = Field(120_000_000, ge=1, description="Largest image, in pixels.")
+    allow_private_hosts: bool = Field(False, description="Also download from loopback and private addresses.")
+    block_domains: FilePath | None = Field(None, description="A file of domains never to contact, one on each line.")
+    user_agent_token: Annotated[str | None, Accepts(str | None, "NAME")] = Field(
+        None, pattern=r"^[A-Za-z][\w.-]*$", description="Your crawler's name, which is added to the user agent."
+    )
+    max_bytes: int = Field(64_000_000, ge=1, description="Reject image files with more bytes.")
+    max_pixels: int = Field(120_000_000, ge=1, description="Reject images with more pixels, without decoding them.")
 
 
-ResizeMode = Literal["keep_ratio", "keep_ratio_largest", "center_crop", "border", "no"]
 Interpolation = Literal["area", "bicubic", "bilinear", "cubic", "lanczos", "lanczos4", "linear", "nearest"]
+_ImageSize = Annotated[int, Field(ge=1, le=8192, description="The size of stored images, in pixels.")]
+_ResizeMode = Annotated[
+    Literal["keep_ratio", "keep_ratio_largest", "center_crop", "border", "no"],
+    Field(description="Resize by the shorter side, by the longer, to a cropped square, to a padded one, or not."),
+]
+_OnlyIfBigger = Annotated[bool, Field(description="Leave small images at their size rather than enlarge them.")]
 
 
 class ImageOptions(Options):
-    image_size: int = Field(384, ge=1, le=8192, description="Size of stored images.")
-    resize_mode: ResizeMode = Field("keep_ratio", description="How stored images are resized.")
-    resize_only_if_bigger: bool = Field(True, description="Never enlarge an image.")
-    upscale_interpolation: Interpolation = Field("lanczos", description="Filter for enlarging.")
-    downscale_interpolation: Interpolation = Field("area", description="Filter for shrinking.")
-    encode_format: Literal["jpg", "png", "webp"] = Field("jpg", description="Format of stored images.")
-    encode_quality: int = Field(95, ge=0, le=100, description="Quality of stored images (PNG: level 0-9).")
+    subject = "Stored images"
+    image_size: _ImageSize = 384
+    resize_mode: _ResizeMode = "keep_ratio"
+    resize_only_if_bigger: _OnlyIfBigger = True
+    upscale_interpolation: Interpolation = Field("lanczos", description="The OpenCV filter for enlarging.")
+    downscale_interpolation: Interpolation = Field("area", description="The OpenCV filter for shrinking.")
+    encode_format: Literal["jpg", "png", "webp"] = Field("jpg", description="The format of stored images.")
+    encode_quality: int = Field(
+        95, ge=0, le=100, description="The quality of stored images. For PNG, the compression level from 0 to 9."
+    )
 
     @model_validator(mode="after")
     def _check_png_level(self) -> Self:
         if self.encode_format == "png" and self.encode_quality > 9:
-            raise ValueError("For PNG, give --encode-quality a compression level from 0 to 9.")
+            raise ValueError("For PNG, set --encode-quality to a compression level from 0 to 9.")
         return self
 
 
 class RunOptions(Options):
-    workers: int | None = Field(None, ge=1, description="Worker processes. Chosen from the cores if omitted.")
-    runner: str | None = Field(
-        None, description="local (in this process), dask (the default for several workers), or a Beam runner's name."
+    subject = "Workers"
+    workers: int | None = Field(
+        None, ge=1, description="The number of worker processes. By default it follows the cores and GPUs."
     )
-    scheduler: str | None = Field(None, description="Address of your Dask scheduler. Without it, Dask runs locally.")
-    beam_option: list[str] = Field([], description="A flag for another Beam runner, such as --project=NAME.")
+    runner: Annotated[str | None, Accepts(str | None, "NAME")] = Field(
+        None, description="Where to run: local (this process), dask (the default for several workers) or a Beam runner."
+    )
+    scheduler: Annotated[str | None, Accepts(str | None, "ADDRESS")] = Field(
+        None, description="The address of your Dask scheduler. Without it, Dask runs on this machine."
+    )
+    beam_option: list[str] = Field([], description="A flag to pass to another Beam runner, such as --project=NAME.")
+
+
+MODEL_NAMES = "hf-hub:ORG/NAME, ARCH/TAG, ARCH/FILE or a folder"
 
 
 class ModelOptions(Options):
-    model: str | None = Field(
-        None, description="hf-hub:ORG/NAME, ARCH/TAG, ARCH/FILE or a folder. OpenAI ViT-B/32 if omitted."
+    subject = "Model"
+    model: str | None = Field(None, description=f"An open_clip model: {MODEL_NAMES}. By default, OpenAI's ViT-B/32.")
+    device: str = Field(
+        "auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="cpu, cuda or cuda:N. auto uses a GPU if there is one."
     )
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="cpu, cuda or cuda:N.")
     precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
-        "auto", description="Arithmetic of the model. fp32 is the reference."
+        "auto", description="The model's floating-point type. auto picks the fastest, and fp32 is the reference."
     )
 
 
@@ -173,13 +166,19 @@ class IngestOptions(RunOptions, ImageOptions, FetchOptions, FilterOptions, Input
     def identity(self) -> dict[str, Any]:
         """The settings that may not change between runs on one folder."""
         names = {*FilterOptions.model_fields, *ImageOptions.model_fields} - {"recipe"}
-        return self.model_dump(mode="json", include=names | {"shard_size", "bbox_col", "hash_col"})
+        return self.model_dump(mode="json", include=names | {"shard_size"}) | self.optional_columns()
 
 
 class CurateOptions(IngestOptions, ModelOptions):
-    blocklist: Location | None = Field(None, description="Takedown list: uids, URLs, domains or hashes never to keep.")
-    threshold: Annotated[Annotated[float, Field(ge=-1, le=1)] | None, BeforeValidator(_none_by_name)] = Field(
-        None, description="Lowest score kept, or 'none'. 0.28 for lists under the default model."
+    threshold: Annotated[
+        Annotated[float, Field(ge=-1, le=1)] | Literal["auto"] | None, BeforeValidator(_none_by_name)
+    ] = Field(
+        "auto",
+        description="The lowest CLIP score to keep, or 'none' to keep all. auto is the dataset's own when resuming, "
+        f"none for photo folders and inputs without captions, and otherwise the recipe's or {DEFAULT_THRESHOLD}.",
+    )
+    blocklist: Location | None = Field(
+        None, description="A takedown list of uids, URLs, domains or hashes that must never be kept."
     )
 
 
@@ -187,13 +186,17 @@ class DownloadOptions(IngestOptions):
     output_format: Literal["webdataset", "files", "parquet"] = Field(
         "webdataset", description="Which of img2dataset's layouts to write."
     )
-    keep_original: bool = Field(False, description="Store the bytes as served, EXIF included.")
-    skip_reencode: bool = Field(False, description="Store a JPEG as served if nothing in it must change.")
-    save_additional_columns: list[str] = Field([], description="Columns to store under their own names too.")
+    keep_original: bool = Field(False, description="Store each image's bytes as they were served, EXIF included.")
+    skip_reencode: bool = Field(
+        False, description="Store a JPEG as served if it needs no resizing and has no metadata."
+    )
+    save_additional_columns: Annotated[list[str], Accepts(list[str], "COLUMN")] = Field(
+        [], description="Input columns to store under their own names, rather than as source_NAME."
+    )
     # img2dataset's defaults, so that its users' commands give the images that they expect.
-    image_size: int = Field(256, ge=1, le=8192, description="Size of stored images.")
-    resize_mode: ResizeMode = Field("border", description="How stored images are resized.")
-    resize_only_if_bigger: bool = Field(False, description="Never enlarge an image.")
+    image_size: _ImageSize = 256
+    resize_mode: _ResizeMode = "border"
+    resize_only_if_bigger: _OnlyIfBigger = False
 
     def identity(self) -> dict[str, Any]:
         own = set(DownloadOptions.model_fields) - set(IngestOptions.model_fields)

@@ -5,8 +5,9 @@ from typing import Literal
 import pyarrow as pa
 from pydantic import BaseModel, Field
 
+from pairsift.schemas.base import Locations, Options
 from pairsift.schemas.gallery_options import RankingOptions
-from pairsift.schemas.options import Locations, Options, RunOptions
+from pairsift.schemas.options import RunOptions
 
 BATCH_VERSION = 1
 TASK_SIZE = 20
@@ -53,17 +54,27 @@ class BatchRecord(BaseModel):
 
 
 class BatchOptions(RunOptions, RankingOptions):
-    queries: int = Field(100, ge=1, le=1_000_000, description="Queries to sample in each direction.")
-    top: int = Field(5, ge=1, le=100, description="Hits that each proposer puts forward for a query.")
-    judgements: int = Field(3, ge=1, le=25, description="People who judge each pair.")
-    known: Locations = Field([], description="Earlier labels. Their pairs are not asked again.")
-    seed: int = Field(0, ge=0, description="Seed of the sample and the order.")
-    image_url: str | None = Field(None, pattern=r"^https://\S+$", description="Where you will host images/, for MTurk.")
-    audit: bool = Field(False, description="Sample the dataset's own pairs across its scores, to choose a threshold.")
-    pairs: int = Field(1000, ge=18, le=1_000_000, description="Pairs in an audit.")
+    queries: int = Field(
+        100, ge=1, le=1_000_000, description="The number of captions, and of images, to sample as queries."
+    )
+    top: int = Field(5, ge=1, le=100, description="The number of hits that each model proposes for a query.")
+    judgements: int = Field(3, ge=1, le=25, description="The number of people who judge each pair.")
+    known: Locations = Field([], description="Labels that you already have. Their pairs are not asked about again.")
+    seed: int = Field(0, ge=0, description="The random seed of the sample and of the tasks' order.")
+    image_url: str | None = Field(
+        None,
+        pattern=r"^https://\S+$",
+        description="For Mechanical Turk, the URL at which you will host the images folder.",
+    )
+    audit: bool = Field(
+        False, description="Sample the dataset's own pairs at all scores instead, in order to choose a threshold."
+    )
+    pairs: int = Field(1000, ge=18, le=1_000_000, description="The number of pairs to sample for --audit.")
 
 
 class AnswerOptions(Options):
-    aggregate: Literal["majority", "dawid-skene"] = Field("majority", description="How answers become a label.")
+    aggregate: Literal["majority", "dawid-skene"] = Field(
+        "majority", description="How several answers about a pair are combined into one label."
+    )
     strict: bool = Field(False, description="Count only 'fully yes' as positive, and not 'partly yes'.")
-    precision: float = Field(0.9, gt=0, lt=1, description="For an audit: the share of kept pairs that must be right.")
+    precision: float = Field(0.9, gt=0, lt=1, description="For an audit, the share of kept pairs that must be correct.")

@@ -1,106 +1,195 @@
-"""Working on a curated dataset, with nothing fetched again."""
+"""Working on a curated dataset, with nothing downloaded again."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
-from pairsift.api.calls import showing_progress
-from pairsift.curation.io.files import PathLike, atomic_write_text, location
+from pairsift.calls import showing_progress, user_errors
+from pairsift.curation.io.files import location
 from pairsift.curation.io.read_cache import caching_remote_reads
 from pairsift.curation.store.snapshot import Snapshot
-from pairsift.schemas import dataset_options as own
-from pairsift.schemas.errors import PairsiftError
+from pairsift.dataset import Dataset
+from pairsift.schemas.base import PathLike
+from pairsift.schemas.dataset_options import (
+    CheckReport,
+    EmbedOptions,
+    ExportOptions,
+    ExportSummary,
+    RemovalSummary,
+    RemoveOptions,
+    ReportOptions,
+    ReportPaths,
+    SelectOptions,
+)
 from pairsift.schemas.gallery_options import QueryModelOptions
 from pairsift.schemas.summary import Summary
+from pairsift.signatures import takes_options
 
 
-def sql(dataset: PathLike, query: str, **options: Any) -> pa.Table:
-    """Run DuckDB SQL on the views `pairs` and `rejects`. `score(image_embedding, 'a phrase')` is a cosine."""
-    from pairsift.curation.subsets.querying import rows_of
+@takes_options(QueryModelOptions)
+def open(dataset: PathLike, options: QueryModelOptions) -> Dataset:
+    """Open a dataset in order to scan its rows, query it and read its images.
 
-    with (
-        showing_progress("Querying"),
-        rows_of(Snapshot(location(dataset)), query, QueryModelOptions.parse(options)) as rows,
-    ):
-        return rows.read_all()
+    The model is loaded only if a condition or a query calls `score`.
+
+    Args:
+        dataset: A folder made by `curate`, `import_embeddings`, `select` or `embed`.
+
+    Example:
+        >>> dataset = pairsift.open("dataset")
+        >>> table = dataset.to_table(["key", "caption"], where="similarity > 0.3")
+        >>> dataset.image(table["key"][0].as_py()).save("first.png")
+    """
+    with user_errors():
+        return Dataset(location(dataset), options)
 
 
-def select(dataset: PathLike, output: PathLike, **options: Any) -> Summary:
-    """Write the pairs that pass the rules as a new dataset, in which the others are rejects."""
-    settings = own.SelectOptions.parse(options)
+@takes_options(QueryModelOptions)
+def sql(dataset: PathLike, query: str, options: QueryModelOptions) -> pa.Table:
+    """Run a DuckDB query on a dataset, and return the result as an Arrow table.
+
+    Args:
+        dataset: The dataset's folder.
+        query: SQL on the views `pairs` and `rejects`. `score(image_embedding, 'a phrase')` gives a CLIP score.
+
+    Example:
+        >>> pairsift.sql("dataset", "SELECT reason, count(*) FROM rejects GROUP BY ALL")
+    """
+    with showing_progress("Querying"):
+        return Dataset(location(dataset), options).sql(query)
+
+
+@takes_options(SelectOptions)
+def select(dataset: PathLike, output: PathLike, options: SelectOptions) -> Summary:
+    """Write a subset of a dataset as a new dataset, in which the pairs left out are rejects.
+
+    Args:
+        dataset: The dataset to choose from. It is not changed.
+        output: The new dataset's folder.
+
+    Returns:
+        The number of pairs kept, and the number of rejects for each reason.
+
+    Example:
+        >>> pairsift.select("dataset", "best", where="width >= 256", top_fraction=0.3, dedup=True)
+    """
     with showing_progress() as progress, caching_remote_reads():
         from pairsift.pipelines import derived
 
-        others = [Snapshot(location(name)) for name in settings.exclude]
-        return derived.select(Snapshot(location(dataset)), others, location(output), settings, progress)
+        others = [Snapshot(location(name)) for name in options.exclude]
+        return derived.select(Snapshot(location(dataset)), others, location(output), options, progress)
 
 
-def embed(dataset: PathLike, output: PathLike, **options: Any) -> Summary:
-    """Write the same pairs and ids under another `model`, from the stored images."""
-    settings = own.EmbedOptions.parse(options)
+@takes_options(EmbedOptions)
+def embed(dataset: PathLike, output: PathLike, options: EmbedOptions) -> Summary:
+    """Embed a dataset's stored images and captions again with another model. The ids stay the same.
+
+    Args:
+        dataset: A dataset that has stored images. It is not changed.
+        output: The new dataset's folder.
+
+    Returns:
+        The number of pairs, and the number of rejects for each reason.
+
+    Example:
+        >>> pairsift.embed("dataset", "dataset-siglip", model="hf-hub:timm/ViT-B-16-SigLIP")
+    """
     with showing_progress() as progress:
         from pairsift.pipelines import derived
 
-        return derived.embed(Snapshot(location(dataset)), location(output), settings, progress)
+        return derived.embed(Snapshot(location(dataset)), location(output), options, progress)
 
 
+@takes_options(RemoveOptions)
 def remove(
     dataset: PathLike,
     takedowns: PathLike,
-    confirm: Callable[[own.RemovalSummary], bool] = lambda _: False,
-    **options: Any,
-) -> own.RemovalSummary:
-    """Say what a takedown list covers. It is removed for good if `yes=True`, or if `confirm` returns true."""
-    settings = own.RemoveOptions.parse(options)
+    confirm: Callable[[RemovalSummary], bool] | None = None,
+    *,
+    options: RemoveOptions,
+) -> RemovalSummary:
+    """Find the rows that a takedown list matches and, if you agree, remove them for good.
+
+    Without `yes=True` or `confirm`, nothing is changed.
+
+    Args:
+        dataset: The dataset to remove rows from.
+        takedowns: A file of uids, URLs, domains or hashes.
+        confirm: Is given what the list matches, and returns whether to remove that.
+
+    Returns:
+        What the list matches, and whether it was `applied`.
+
+    Example:
+        >>> print(pairsift.remove("dataset", "takedowns.txt").pairs)
+        >>> pairsift.remove("dataset", "takedowns.txt", yes=True)
+    """
     with showing_progress() as progress, caching_remote_reads():
         from pairsift.curation.store.takedown_lists import read_takedown_list
         from pairsift.pipelines import removal
 
-        def agreed(found: own.RemovalSummary) -> bool:
+        def agreed(found: RemovalSummary) -> bool:
             with progress.paused():
-                return confirm(found) or settings.yes
+                return bool(confirm and confirm(found)) or options.yes
 
-        return removal.remove(location(dataset), read_takedown_list(location(takedowns)), settings, agreed, progress)
-
-
-def export(dataset: PathLike, output: PathLike, **options: Any) -> own.ExportSummary:
-    """Write training shards, a DataComp subset, clip-retrieval's folders or hard negatives."""
-    settings = own.ExportOptions.parse(options)
-    with showing_progress() as progress, caching_remote_reads() if settings.format == "negatives" else nullcontext():
-        from pairsift.pipelines import export as exporting
-
-        return exporting.export(Snapshot(location(dataset)), location(output), settings, progress)
+        return removal.remove(location(dataset), read_takedown_list(location(takedowns)), options, agreed, progress)
 
 
-def check(dataset: PathLike) -> own.CheckReport:
-    """Check every checksum, the row accounting, and that shards, images and index agree."""
+@takes_options(ExportOptions)
+def export(dataset: PathLike, output: PathLike, options: ExportOptions) -> ExportSummary:
+    """Write a dataset's pairs in another tool's format. The default is shuffled WebDataset tars for training.
+
+    Args:
+        dataset: The dataset's folder.
+        output: The folder to write.
+
+    Returns:
+        What was written. Its `pattern` is what open_clip takes as `--train-data`.
+
+    Example:
+        >>> print(pairsift.export("dataset", "shards", shard_size=1000).pattern)
+    """
+    with showing_progress() as progress, caching_remote_reads() if options.format == "negatives" else nullcontext():
+        from pairsift.pipelines import export as pipeline
+
+        return pipeline.export(Snapshot(location(dataset)), location(output), options, progress)
+
+
+def check(dataset: PathLike) -> CheckReport:
+    """Verify a dataset's checksums, that each input row is in it once, and that its tables, images and index agree.
+
+    Args:
+        dataset: The dataset's folder.
+
+    Returns:
+        Whether it is `ok`, and otherwise its `problems` and their `remedies`.
+
+    Example:
+        >>> assert pairsift.check("dataset").ok
+    """
     from pairsift.curation.upkeep import checking
 
     with showing_progress("Checking") as progress:
         return checking.check(location(dataset), progress.advance)
 
 
-def report(dataset: PathLike, output: PathLike | None = None, **options: Any) -> dict[str, str]:
-    """Write a page about the dataset, and its card beside it. Returns the paths of `report` and `card`."""
-    settings = own.ReportOptions.parse(options)
+@takes_options(ReportOptions)
+def report(dataset: PathLike, output: PathLike | None = None, *, options: ReportOptions) -> ReportPaths:
+    """Write an HTML report about a dataset, and a Markdown dataset card beside it.
+
+    Args:
+        dataset: The dataset's folder.
+        output: An `.html` file or a folder. By default, `NAME-report.html` in the current folder.
+
+    Returns:
+        A dict with the paths of the `report` and the `card`.
+
+    Example:
+        >>> print(pairsift.report("dataset", thumbnails=True)["report"])
+    """
     with showing_progress("Reading the dataset"), caching_remote_reads():
-        from pairsift.curation.reports.dataset_report import GENERATED_BY, render
+        from pairsift.curation.reports.dataset_report import write_report
 
         opened = Snapshot(location(dataset))
-        page = location(output or Path(f"{opened.root.name}-report.html"))
-        page = page if page.suffix.lower() in (".html", ".htm") else page / "report.html"
-        paths = {
-            "report": page,
-            "card": page.with_name(f"{page.stem.removesuffix('report').rstrip('-')}-card.md".lstrip("-")),
-        }
-        if settings.thumbnails and page.is_relative_to(opened.root):
-            raise PairsiftError("A takedown would not reach thumbnails inside the dataset. Write the report elsewhere.")
-        for path in paths.values():
-            if path.exists() and GENERATED_BY.encode() not in path.read_bytes()[:200]:
-                raise PairsiftError(f"{path} exists and is not a report. Choose another name with -o.")
-        for path, text in zip(paths.values(), render(opened, settings.thumbnails), strict=True):
-            atomic_write_text(path, text)
-    return {name: str(path) for name, path in paths.items()}
+        return write_report(opened, location(output or f"{opened.root.name}-report.html"), options.thumbnails)

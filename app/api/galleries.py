@@ -1,51 +1,85 @@
 """Indexing, searching and serving a dataset."""
 
 from collections.abc import Callable
-from typing import Any
 
-from pairsift.api.calls import announce, showing_progress, user_errors
-from pairsift.curation.io.files import PathLike, location
-from pairsift.schemas.errors import PairsiftError
+from pairsift.calls import announce, showing_progress, user_errors
+from pairsift.curation.io.files import location
+from pairsift.schemas.base import PathLike
+from pairsift.schemas.errors import OptionError
 from pairsift.schemas.gallery_options import IndexOptions, SearchOptions, ServeOptions
+from pairsift.schemas.hits import Hit
 from pairsift.schemas.index import IndexReport, Modality
+from pairsift.signatures import takes_options
 
 
-def index(dataset: PathLike, **options: Any) -> dict[Modality, IndexReport]:
-    """Build or extend the image and caption indices, and report what was measured."""
-    settings = IndexOptions.parse(options)
+@takes_options(IndexOptions)
+def index(dataset: PathLike, options: IndexOptions) -> dict[Modality, IndexReport]:
+    """Build or extend the nearest-neighbour indices that keep the search of a large dataset fast.
+
+    Args:
+        dataset: The dataset's folder. The indices are stored inside it.
+
+    Returns:
+        For `images` and for `captions`, the index's size and its measured recall and speed.
+
+    Example:
+        >>> print(pairsift.index("gallery", recall=0.99)["images"].index_bytes)
+    """
     with showing_progress() as progress:
-        from pairsift.pipelines import index as indexing
+        from pairsift.pipelines import index as pipeline
 
-        return indexing.index(location(dataset), settings, progress)
+        return pipeline.index(location(dataset), options, progress)
 
 
-def search(dataset: PathLike, text: str | None = None, k: int = 10, **options: Any) -> list[dict[str, Any]]:
-    """Hits for one of `text`, `image` and `queries`, best first. For many searches, keep a Gallery open."""
-    settings = SearchOptions.parse(options)
-    if sum(given is not None for given in (text, settings.image, settings.queries)) != 1:
-        raise PairsiftError("Give one of a text, --image and --queries.")
-    how = settings.model_dump(include={"among", "where", "exact"})
+@takes_options(SearchOptions)
+def search(dataset: PathLike, text: str | None = None, k: int = 10, *, options: SearchOptions) -> list[Hit]:
+    """Find the images or captions that best match a text or an image.
+
+    Give one of `text`, `image` and `queries`. For many searches, keeping a `Gallery` open is faster.
+
+    Args:
+        dataset: The dataset's folder.
+        text: What to look for.
+        k: The number of hits for each query.
+
+    Returns:
+        The hits, best first. Each is a dict with `url`, `caption`, `score`, `key`, the ids and the image's size.
+
+    Example:
+        >>> for hit in pairsift.search("gallery", "a dog on a beach", k=5):
+        ...     print(hit["score"], hit["url"])
+    """
+    if sum(given is not None for given in (text, options.image, options.queries)) != 1:
+        raise OptionError("Give one of text, image and queries.", "Give one of a text, --image and --queries.")
     with showing_progress("Searching"):
         from pairsift.curation.index.queries import as_query, read_query_file
         from pairsift.gallery import Gallery
 
-        gallery = Gallery(dataset, **settings.for_gallery())
-        if settings.queries is None:
-            return gallery.search(settings.image or text or "", k, **how)
-        lines = read_query_file(settings.queries)
-        found = gallery.search_batch([as_query(line, settings.queries.parent) for line in lines], k, **how)
+        gallery, how = Gallery(dataset, **options.for_gallery()), (k, options.among, options.where, options.exact)
+        if options.queries is None:
+            return gallery.search(options.image or text or "", *how)
+        lines = read_query_file(options.queries)
+        found = gallery.search_batch([as_query(line, options.queries.parent) for line in lines], *how)
     return [
-        {"query": line, "rank": rank} | hit
+        {"query": line, "rank": rank, **hit}
         for line, hits in zip(lines, found, strict=True)
         for rank, hit in enumerate(hits, 1)
     ]
 
 
-def serve(dataset: PathLike, on_ready: Callable[[str], object] = announce, **options: Any) -> None:
-    """Serve the search page until interrupted. `on_ready` is called with its address."""
-    settings = ServeOptions.parse(options)
+@takes_options(ServeOptions)
+def serve(dataset: PathLike, on_ready: Callable[[str], object] | None = None, *, options: ServeOptions) -> None:
+    """Serve a search page and clip-retrieval's HTTP API for a dataset, until interrupted.
+
+    Args:
+        dataset: The dataset's folder.
+        on_ready: Is called with the page's address. By default, the address is printed.
+
+    Example:
+        >>> pairsift.serve("gallery", port=8000)
+    """
     from pairsift.gallery import Gallery
     from pairsift.server.gallery_app import serve_gallery
 
     with user_errors():
-        serve_gallery(Gallery(dataset, **settings.for_gallery()), settings, on_ready)
+        serve_gallery(Gallery(dataset, **options.for_gallery()), options, on_ready or announce)

@@ -1,57 +1,98 @@
 """Making a dataset, or a folder of images."""
 
 from pathlib import Path
-from typing import Any
 
-from pairsift.api.calls import Inputs, names, showing_progress
-from pairsift.curation.io.files import PathLike, location
+from pairsift.calls import Inputs, names, showing_progress
+from pairsift.curation.io.files import location
 from pairsift.img2dataset_flags import translate
-from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.base import PathLike
+from pairsift.schemas.errors import OptionError
 from pairsift.schemas.gallery_options import ImportOptions
 from pairsift.schemas.options import CurateOptions, DownloadOptions
 from pairsift.schemas.summary import Summary
+from pairsift.signatures import takes_options
 
 
-def curate(inputs: Inputs, output: PathLike, **options: Any) -> Summary:
-    """Download, score and filter image-text pairs into a dataset. Calling it again resumes.
+@takes_options(CurateOptions)
+def curate(inputs: Inputs, output: PathLike, options: CurateOptions) -> Summary:
+    """Download image-text pairs, score them with CLIP, filter them and write a dataset.
 
-    `options` are the flags of `pairsift curate --help` with underscores, such as `threshold=0.3`,
-    `threshold=None` or `allow_private_hosts=True`. Raises PairsiftError for what the caller can fix.
+    Calling it again with the same output resumes, and appends any new inputs.
+
+    Args:
+        inputs: One or more lists of URLs or paths, folders of images, WebDataset tars or globs.
+        output: The dataset's folder, on this machine or at an s3:// or gs:// address.
+
+    Returns:
+        The number of pairs kept, and the number of rejects for each reason.
+
+    Example:
+        >>> summary = pairsift.curate("pairs.parquet", "dataset", threshold=0.3)
+        >>> print(summary.kept, summary.rejects)
     """
-    settings = CurateOptions.parse(options)
     with showing_progress() as progress:
         from pairsift.pipelines import curate as pipeline
 
-        return pipeline.curate(names(inputs), location(output), settings, progress)
+        return pipeline.curate(names(inputs), location(output), options, progress)
 
 
-def download(inputs: Inputs = (), output: PathLike | None = None, **options: Any) -> Summary:
-    """Download images into img2dataset's layout, with no model. Calling it again resumes.
+@takes_options(DownloadOptions, translate)
+def download(inputs: Inputs = (), output: PathLike | None = None, *, options: DownloadOptions) -> Summary:
+    """Download and resize images into img2dataset's layout, without scoring them.
 
-    `options` are the flags of `pairsift download --help` with underscores, or img2dataset's arguments.
+    Calling it again with the same output resumes. The arguments of `img2dataset.download`, such as `url_list` and
+    `output_folder`, are accepted as aliases.
+
+    Args:
+        inputs: One or more lists of URLs or paths, folders of images, WebDataset tars or globs.
+        output: The folder to write.
+
+    Returns:
+        The number of images stored, and the number of rejects for each reason.
+
+    Example:
+        >>> pairsift.download("urls.txt", "images", image_size=512, output_format="files")
     """
-    options = translate(options | {"inputs": inputs or None, "output": output})
-    inputs, output = options.pop("inputs", ()), options.pop("output", None)
     if output is None:
-        raise PairsiftError("Name the output folder with -o.")
-    settings = DownloadOptions.parse(options)
+        raise OptionError("output is required. It is the folder to write.", "Name the output folder with -o.")
     with showing_progress() as progress:
         from pairsift.pipelines import curate as pipeline
 
-        return pipeline.download(names(inputs), location(output), settings, progress)
+        return pipeline.download(names(inputs), location(output), options, progress)
 
 
-def import_embeddings(inputs: Inputs, output: PathLike, **options: Any) -> Summary:
-    """Make a dataset from clip-retrieval's folders or DataComp's `.npz` files. `model` is required."""
-    settings = ImportOptions.parse(options)
+@takes_options(ImportOptions)
+def import_embeddings(inputs: Inputs, output: PathLike, options: ImportOptions) -> Summary:
+    """Make a dataset from embeddings that you already have. It can be searched, but has no stored images.
+
+    Args:
+        inputs: One or more of clip-retrieval's output folders, or DataComp's `.npz` files.
+        output: The dataset's folder.
+
+    Returns:
+        The number of pairs kept, and the number of rejects for each reason.
+
+    Example:
+        >>> pairsift.import_embeddings("embeddings/", "gallery", model="ViT-B-32/openai")
+    """
     with showing_progress() as progress:
         from pairsift.pipelines import import_embeddings as pipeline
 
-        return pipeline.import_embeddings(names(inputs), location(output), settings, progress)
+        return pipeline.import_embeddings(names(inputs), location(output), options, progress)
 
 
 def demo(output: PathLike = "pairsift-demo") -> Summary:
-    """Curate a few public-domain photos, served on loopback, into `output`/dataset."""
+    """Curate a few public-domain photos, which are served from this machine.
+
+    Args:
+        output: The folder to work in. The dataset is written to its subfolder `dataset`.
+
+    Returns:
+        The summary of the `curate` run.
+
+    Example:
+        >>> pairsift.search(pairsift.demo().output, "a hot drink", k=1)
+    """
     from pairsift.sample import sample_list
 
     folder = Path(output).expanduser().absolute()

@@ -1,18 +1,31 @@
 """Verification batches: out to people, and back as labels."""
 
 from collections.abc import Callable
-from typing import Any
 
-from pairsift.api.calls import Inputs, announce, names, showing_progress, user_errors
-from pairsift.curation.io.files import PathLike, location
+from pairsift.calls import Inputs, announce, names, showing_progress, user_errors
+from pairsift.curation.io.files import expand, location
+from pairsift.schemas.base import PathLike
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import ListenOptions
 from pairsift.schemas.verification import AnswerOptions, BatchOptions, BatchRecord
+from pairsift.schemas.verification_rows import ImportReport
+from pairsift.signatures import takes_options
 
 
-def verify_export(datasets: Inputs, output: PathLike, **options: Any) -> BatchRecord:
-    """Write a batch of tasks from what the datasets' models propose, or with `audit=True` from the dataset's pairs."""
-    settings = BatchOptions.parse(options)
+@takes_options(BatchOptions)
+def verify_export(datasets: Inputs, output: PathLike, options: BatchOptions) -> BatchRecord:
+    """Write a batch of image-caption pairs for people to judge, pooled from the top hits of one or more models.
+
+    Args:
+        datasets: One dataset, or several with the same pairs embedded by different models.
+        output: The batch's folder. Give annotators only its subfolder `for-annotators`.
+
+    Returns:
+        The numbers of pairs and tasks, and an estimate of the hours of work.
+
+    Example:
+        >>> pairsift.verify_export(["dataset", "dataset-siglip"], "batch", queries=50)
+    """
     if not names(datasets):
         raise PairsiftError("Name a dataset.")
     with showing_progress() as progress:
@@ -20,26 +33,46 @@ def verify_export(datasets: Inputs, output: PathLike, **options: Any) -> BatchRe
         from pairsift.pipelines.verification import export_batch
 
         opened = [Snapshot(path) for path in dict.fromkeys(map(location, names(datasets)))]
-        return export_batch(opened, location(output), settings, progress)
+        return export_batch(opened, location(output), options, progress)
 
 
-def verify_serve(batch: PathLike, on_ready: Callable[[str], object] = announce, **options: Any) -> None:
-    """Serve the annotation page until interrupted. `on_ready` is called with its address."""
-    settings = ListenOptions.parse(options)
+@takes_options(ListenOptions)
+def verify_serve(batch: PathLike, on_ready: Callable[[str], object] | None = None, *, options: ListenOptions) -> None:
+    """Serve the page on which annotators answer a batch, until interrupted.
+
+    Args:
+        batch: A folder made by `verify_export`. The answers are saved in it.
+        on_ready: Is called with the page's address. By default, the address is printed.
+
+    Example:
+        >>> pairsift.verify_serve("batch", port=8000)
+    """
     from pairsift.curation.verification.batch import Batch
     from pairsift.server.annotation_app import serve_batch
 
     with user_errors():
-        serve_batch(Batch(location(batch)), settings, on_ready)
+        serve_batch(Batch(location(batch)), options, on_ready or announce)
 
 
-def verify_import(batch: PathLike, answers: Inputs = (), *, output: PathLike, **options: Any) -> dict[str, Any]:
-    """Add files of answers, and those given on the page, to `output`. Writes labels there, and returns the report."""
-    settings = AnswerOptions.parse(options)
+@takes_options(AnswerOptions)
+def verify_import(batch: PathLike, answers: Inputs = (), *, output: PathLike, options: AnswerOptions) -> ImportReport:
+    """Turn annotators' answers into labels that `eval` can use.
+
+    Args:
+        batch: A folder made by `verify_export`. Answers given on the built-in page are always read from it.
+        answers: Further files of answers: filled-in spreadsheets, or an annotation tool's exports.
+        output: The folder for the labels. Answers from earlier imports into it are kept.
+
+    Returns:
+        A dict with the numbers of labels, the annotators' agreement and each one's record.
+
+    Example:
+        >>> pairsift.verify_import("batch", ["ann.csv", "bo.csv"], output="labels")
+        >>> pairsift.eval("dataset", positives="labels")
+    """
     with showing_progress("Reading answers"):
-        from pairsift.curation.io.files import expand
         from pairsift.curation.verification.batch import Batch
         from pairsift.curation.verification.importing import import_answers
 
         files = [path for name in names(answers) for path in expand(name)]
-        return import_answers(Batch(location(batch)), files, location(output), settings)
+        return import_answers(Batch(location(batch)), files, location(output), options)

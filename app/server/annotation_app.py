@@ -24,13 +24,13 @@ def serve_batch(batch: Batch, options: ListenOptions, on_ready: Callable[[str], 
         not all(item["image"].startswith("images/") for item in batch.items.values())
         or not (batch.public / "images").is_dir()
     ):
-        raise PairsiftError(f"{batch.root} holds no images, and this page loads none from the web. Use Label Studio.")
+        raise PairsiftError(f"{batch.root} has no stored images, which this page needs. Use Label Studio instead.")
     with lock(batch.root, batch.root):
         app, queue = FastAPI(openapi_url=None), TaskQueue(batch)
 
         @app.post("/api/task")
         def task(annotator: Annotated[str, Query(max_length=100, pattern=r"\S")]) -> dict[str, Any]:
-            return queue.next_task(annotator) | {"question": QUESTION, "scale": list(SCALE.values())}
+            return {**queue.next_task(annotator), "question": QUESTION, "scale": list(SCALE.values())}
 
         @app.post("/api/answer")
         def answer(entry: LogEntry) -> dict[str, bool]:

@@ -8,8 +8,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
-from pairsift.curation.index.lookup import PairLookup
+from pairsift.curation.store.lookup import PairLookup
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.hits import Pair
 from pairsift.schemas.index import Modality
 from pairsift.server.service import SearchService, from_base64
 
@@ -67,5 +68,5 @@ def knn_routes(service: SearchService) -> APIRouter:
     return routes
 
 
-def _metadata(row: dict[str, Any]) -> dict[str, Any]:
-    return {name: row[name] for name in ("url", "caption", "uid")}
+def _metadata(row: Pair) -> dict[str, object]:
+    return {"url": row["url"], "caption": row["caption"], "uid": row["uid"]}

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from pairsift.curation.fetch.client import Client
-from pairsift.curation.index.searching import Hit
 from pairsift.gallery import Gallery
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.hits import Hit
 from pairsift.schemas.index import Modality
 from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import Rejected
