@@ -1,17 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint stubs bench
 
 demo: .venv/installed
 	$(BIN)/pairsift demo
 	@echo "To run those, first: source .venv/bin/activate"
 
-test: .venv/installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+# The tests start hundreds of processes, which should find bytecode, and often wait for servers, so three run at once.
+test: .venv/installed-dev
+	$(BIN)/python -m compileall -q app curation pipelines runners schemas
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 3 --dist loadfile
 
 # mypy and import-linter cannot follow an editable install, so they get links laid out as installed.
-lint: .venv/installed
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/layout && mkdir -p build/layout/pairsift
@@ -19,8 +21,12 @@ lint: .venv/installed
 	cd build/layout && $(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache -p pairsift
 	cd build/layout && $(CURDIR)/$(BIN)/lint-imports $(CURDIR)/pyproject.toml --no-cache
 
+# Run it after changing an option or a docstring of the API.
+stubs: .venv/installed-dev
+	$(BIN)/python scripts/write_stubs.py
+
 # See docs/benchmarks.md for DATA. Run nothing else meanwhile.
-bench: .venv/installed
+bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.curate --data $(DATA)
 	$(BIN)/python -m benchmarks.curate --data $(DATA) --pairs 20000 --memory-only
 	for model in ViT-B-16-SigLIP2 vit_large_patch14_clip_224.openai; do \
@@ -31,7 +37,14 @@ bench: .venv/installed
 	for rows in 0 100000 1000000; do $(BIN)/python -m benchmarks.commands --data $(DATA) --rows $$rows || exit; done
 	for name in evaluate ranking duplicates scale feeding remote; do $(BIN)/python -m benchmarks.$$name --data $(DATA) || exit; done
 
-.venv/installed: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Only what a user needs.
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
 	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@ .venv/installed
