@@ -15,8 +15,8 @@ import pairsift
 from benchmarks.corpus import make_pairs
 from benchmarks.feeding import tiny_model
 from benchmarks.harness import arguments, fresh, report
-from pairsift.curation.index.items import HIT_COLUMNS
 from pairsift.curation.io.files import location, remove_tree
+from pairsift.schemas.hits import HIT_COLUMNS
 from tests.support.cluster import free_port, relay, s3_environment, s3_server
 
 _MATCHED = ["uid", "image_id", "key", "url", "caption", "md5", "sha1", "sha256", "reason"]

@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 
 import pytest
@@ -9,6 +10,8 @@ from tests.support.data import downloaded_rows, write_list
 from tests.support.web import Web
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+# A shell starts background jobs with Ctrl-C ignored, which the processes that the tests interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

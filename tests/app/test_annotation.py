@@ -54,7 +54,9 @@ def test_the_page_in_chromium(batch, tmp_path):
             for number, item in enumerate(task, 1):
                 press(careful(item), on=number)
         expect(page.locator("#status")).to_contain_text("nothing left")
-        assert HOSTILE in shown and page.title() == "pairsift verify" and not problems
+        assert HOSTILE in shown
+        assert page.title() == "pairsift verify"
+        assert not problems
     report = pairsift.verify_import(batch.root, output=tmp_path / "labels")
     assert (report["labelled"], report["positive"], report["tasks_again"]) == (batch.record.candidates, 0, 0)
 
@@ -70,7 +72,9 @@ def test_annotators_get_different_tasks_and_a_kill_loses_no_acknowledged_answer(
 
     with serving("verify", "serve", batch.root) as (address, server):
         first, second = task("a"), task("b")
-        assert first != second and task("c") == [] and first[0].keys() == {"item", "image", "caption", "answer"}
+        assert first != second
+        assert task("c") == []
+        assert first[0].keys() == {"item", "image", "caption", "answer"}
         assert requests.get(address + first[0]["image"]).content.startswith(b"\xff\xd8")
         for path in ("key/batch.json", "images/%2e%2e/%2e%2e/key/batch.json", "answers.jsonl"):
             assert requests.get(address + path).status_code == 404
@@ -85,7 +89,8 @@ def test_annotators_get_different_tasks_and_a_kill_loses_no_acknowledged_answer(
         assert [bool(item["answer"]) for item in task("A")] == [True] * 7 + [False] * 13
         answer("a", first[7:], careful)
         answer("b", task("b"), lambda item: 5 - careful(item))
-        assert len(read_log(batch.log)) == 40 and task("c") == second
+        assert len(read_log(batch.log)) == 40
+        assert task("c") == second
 
 
 @pytest.mark.skipif(not LABEL_STUDIO, reason="set PAIRSIFT_LABEL_STUDIO to the label-studio program")

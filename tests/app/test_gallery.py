@@ -46,7 +46,8 @@ def urls(hits):
 def test_each_direction_with_one_hit_per_image(dataset):
     gallery = Gallery(dataset)
     hits = gallery.search("a cat")
-    assert urls(hits)[0] == "chelsea.png" and sorted(urls(hits)) == sorted(CAPTIONS)
+    assert urls(hits)[0] == "chelsea.png"
+    assert sorted(urls(hits)) == sorted(CAPTIONS)
     assert [hit["score"] for hit in hits] == sorted((hit["score"] for hit in hits), reverse=True)
     assert gallery.search(photo("coffee.png"), among="captions")[0]["caption"] == COFFEE
     queries = [dataset.parent / "rocket.jpg", "espresso", pixels(photo())]
@@ -73,9 +74,12 @@ def test_an_index_of_revised_shards_returns_no_dropped_row(tmp_path):
 
 def test_the_command_line(dataset, capsys):
     hits = json.loads(run(capsys, "search", dataset, "a cat", "-k", 2, "--json")[1])
-    assert len(hits) == 2 and hits[0].keys() >= {"uid", "url", "caption", "score"} and hits[0]["caption"] == CAT
+    assert len(hits) == 2
+    assert hits[0].keys() >= {"uid", "url", "caption", "score"}
+    assert hits[0]["caption"] == CAT
     text = run(capsys, "search", dataset, "--image", dataset.parent / "camera.png", "--exact")[1]
-    assert text.startswith("1.000  camera.png") and "\x1b" not in text
+    assert text.startswith("1.000  camera.png")
+    assert "\x1b" not in text
     (dataset.parent / "queries.txt").write_text("\ufeffa cat\r\n\r\nrocket.jpg\r\n")
     batch = json.loads(
         run(capsys, "search", dataset, "--queries", dataset.parent / "queries.txt", "-k", 1, "--json")[1]
@@ -116,7 +120,8 @@ def knn(address, **fields):
 
 def test_clip_retrievals_protocol(address, dataset):
     hits = knn(address, text="a cat").json()
-    assert urls(hits)[0] == "chelsea.png" and hits[0]["similarity"] > hits[1]["similarity"]
+    assert urls(hits)[0] == "chelsea.png"
+    assert hits[0]["similarity"] > hits[1]["similarity"]
     assert knn(address, image=base64.b64encode(photo()).decode(), modality="text").json()[0]["caption"] == CAT
     assert urls(knn(address, embedding_input=Gallery(dataset).embed(["a cat"])[0].tolist()).json()) == urls(hits)
     assert requests.get(f"{address}indices-list").json() == ["dataset"]
@@ -128,7 +133,8 @@ def test_clip_retrievals_protocol(address, dataset):
 
 def test_image_url_is_fetched_only_under_the_downloaders_guards(address, dataset, web):
     url = web.serve("/cat.png", photo())
-    assert "private_address" in knn(address, image_url=url).json()["error"] and web.seen == []
+    assert "private_address" in knn(address, image_url=url).json()["error"]
+    assert web.seen == []
     assert "bad_url" in knn(address, image_url=f"file://{dataset.parent}/chelsea.png").json()["error"]
     with serving("serve", dataset, "--allow-private-hosts") as (trusting, _):
         assert urls(knn(trusting, image_url=url).json())[0] == "chelsea.png"
@@ -200,7 +206,8 @@ def test_the_page_in_chromium(address, dataset, web):
         assert page.title() == "dataset · pairsift"
         page.set_input_files("#upload", dataset.parent / "list.csv")
         expect(page.locator("#status")).to_contain_text("not_an_image")
-        assert not problems and all(url.startswith((address, "blob:")) for url in asked)
+        assert not problems
+        assert all(url.startswith((address, "blob:")) for url in asked)
 
         page.goto(web.serve("/another-site", reply(b"<p>", headers={"Content-Type": "text/html"})))
         assert page.evaluate("url => fetch(url).then(() => 'read', () => 'refused')", f"{address}api/info") == "refused"

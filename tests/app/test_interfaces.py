@@ -14,7 +14,9 @@ from tests.support.web import reply
 
 def test_the_demo_shows_each_outcome_and_runs_twice(tmp_path, capsys):
     code, text = run(capsys, "demo", "-o", tmp_path)
-    assert code == 0 and "Try next" in text and "chelsea.png" in text
+    assert code == 0
+    assert "Try next" in text
+    assert "chelsea.png" in text
     summary = json.loads(run(capsys, "demo", "-o", tmp_path, "--json")[1])
     assert (summary["kept"], summary["processed"]) == (6, 0)
     assert summary["rejects"] == {"low_similarity": 3, "repeat": 1, "not_found": 1, "not_an_image": 1}
@@ -25,20 +27,24 @@ def test_without_a_terminal_progress_is_a_line_now_and_then(web, fetch, capsys, 
     monkeypatch.setattr("pairsift.progress_bar.LINE_SECONDS", 0.5)
     fetch([web.serve(f"/{n}", reply(small_jpeg(), delay=0.5)) for n in range(4)], per_host=1)
     said, logged = capsys.readouterr()
-    assert said == "" and re.search(r"^Working: [1-3]/4 rows.*\n", logged, re.MULTILINE) and "\x1b" not in logged
+    assert said == ""
+    assert re.search(r"^Working: [1-3]/4 rows.*\n", logged, re.MULTILINE)
+    assert "\x1b" not in logged
 
 
 def test_help_imports_nothing_heavy():
     code = "import sys; from pairsift.cli import main\ntry: main(['--help'])\nfinally: print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "curate" in loaded and not {"torch", "pyarrow", "apache_beam", "pydantic"} & set(loaded)
+    assert "curate" in loaded
+    assert not {"torch", "pyarrow", "apache_beam", "pydantic"} & set(loaded)
 
 
 def test_a_run_loads_no_telemetry(web, tmp_path):
     write_list(tmp_path / "list.csv", [(web.serve("/a", photo()), CAT)])
     code = "import sys, pairsift; pairsift.curate('list.csv', 'out', allow_private_hosts=True); print(*sys.modules)"
     result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "torch" in result.stdout.split() and not {"wandb", "sentry_sdk"} & set(result.stdout.split())
+    assert "torch" in result.stdout.split()
+    assert not {"wandb", "sentry_sdk"} & set(result.stdout.split())
     assert without_progress(result.stderr) == ""
 
 
@@ -62,7 +68,9 @@ def test_mistakes_get_one_line_before_any_work(tmp_path, capsys, monkeypatch, ar
     monkeypatch.chdir(tmp_path)
     write_list(tmp_path / "list.csv", [("http://127.0.0.1/a.jpg", "a cat")])
     code, text = run(capsys, *arguments, "-o", "out", "--json")
-    assert message in code and "\n" not in code and message in json.loads(text)["error"]
+    assert message in code
+    assert "\n" not in code
+    assert message in json.loads(text)["error"]
     assert not (tmp_path / "out").exists()
 
 
@@ -82,7 +90,8 @@ def test_a_run_in_which_every_download_fails_is_not_a_success(web, tmp_path, cap
     path = write_list(tmp_path / "list.csv", [(web.url("/a"), "a cat")])
     web.stop()
     code, text = run(capsys, "download", path, "-o", tmp_path / "out", "--allow-private-hosts", "--retries", 0)
-    assert "every download failed (connection_failed)" in code and "--retry-failed" in text
+    assert "every download failed (connection_failed)" in code
+    assert "--retry-failed" in text
 
 
 def test_in_a_real_notebook(web, tmp_path):
@@ -152,7 +161,8 @@ assert settings() == before
 )
 def test_an_option_given_twice_with_different_values_is_an_error(arguments, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert "was given twice" in run(capsys, *arguments.split())[0] and not list(tmp_path.iterdir())
+    assert "was given twice" in run(capsys, *arguments.split())[0]
+    assert not list(tmp_path.iterdir())
 
 
 def test_every_where_applies_and_o_holds_beside_url_list(web, capsys, tmp_path, monkeypatch):

@@ -93,5 +93,6 @@ def test_what_a_release_stored_opens_whole(version, tmp_path):
     again = pairsift.curate(stored / "pairs.csv", stored / "dataset", image_size=32, shard_size=8)
     assert (again.processed, again.rejects["taken_down"]) == (0, 1)
     expected = json.loads((stored / "labels/report.json").read_text())
-    assert pairsift.verify_import(stored / "batch", output=stored / "labels") == expected and expected["labelled"] > 0
+    assert pairsift.verify_import(stored / "batch", output=stored / "labels") == expected
+    assert expected["labelled"] > 0
     assert pairsift.eval(stored / "dataset", positives=stored / "labels")["t2i"]["r@1"] == 100

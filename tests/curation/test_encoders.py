@@ -43,7 +43,8 @@ def assert_identical(ours, reference):
 
 def assert_within_tolerance(ours, reference):
     errors = np.abs(ours[0] @ ours[1].T - reference[0] @ reference[1].T)
-    assert errors.mean() <= 0.001 and errors.max() <= 0.005
+    assert errors.mean() <= 0.001
+    assert errors.max() <= 0.005
     assert all((vectors * expected).sum(1).min() >= 0.99 for vectors, expected in zip(ours, reference, strict=True))
 
 
@@ -123,7 +124,8 @@ def test_siglips_towers_are_as_timm_builds_them(name):
 @pytest.mark.parametrize(("vision", "fast"), [({}, True), ({"pool_type": "avg"}, False)])
 def test_a_local_model_with_other_sizes_and_gelu(tmp_path, vision, fast):
     checkpoint = find_checkpoint(local_model(tmp_path, **vision))
-    assert is_standard_clip(checkpoint) == fast and str(tmp_path) not in checkpoint.record.model_dump_json()
+    assert is_standard_clip(checkpoint) == fast
+    assert str(tmp_path) not in checkpoint.record.model_dump_json()
     assert_identical(
         by_us(Encoder(checkpoint, "cpu", "fp32"), IMAGES, TEXTS), by_open_clip(f"local-dir:{tmp_path}", IMAGES, TEXTS)
     )
@@ -154,7 +156,8 @@ def test_a_tag_is_pinned_to_a_revision_and_keeps_its_architectures_activation(cl
     asked = []
     monkeypatch.setattr("open_clip.pretrained.download_pretrained_from_hf", download)
     record = find_checkpoint(name := "roberta-ViT-B-32/laion2b_s12b_b32k").record
-    assert record.config["quick_gelu"] and record.revision == clip.record.revision
+    assert record.config["quick_gelu"]
+    assert record.revision == clip.record.revision
     assert not find_checkpoint("ViT-B-32/laion2b_s34b_b79k@abc").record.config["quick_gelu"]
     stored = record.model_copy(update={"config": record.config | {"quick_gelu": False}})
     assert find_checkpoint(name, stored).record == stored, "a dataset is searched as it was embedded"

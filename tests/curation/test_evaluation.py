@@ -40,7 +40,8 @@ def test_equal_to_the_eccv_caption_package_on_its_own_labels(tmp_path):
 def test_a_constant_embedding_scores_nothing(tmp_path):
     same = np.eye(512, dtype=np.float16)[[0] * 50]
     result = pairsift.eval(dataset_of(tmp_path, same, same))
-    assert result["rsum"] == result["t2i"]["map@r"] == 0 and result["i2t"]["median_rank"] == 50
+    assert result["rsum"] == result["t2i"]["map@r"] == 0
+    assert result["i2t"]["median_rank"] == 50
 
 
 def test_intervals_further_positives_and_comparison(tmp_path, capsys):
@@ -53,10 +54,13 @@ def test_intervals_further_positives_and_comparison(tmp_path, capsys):
     everything = write_list(tmp_path / "more.csv", [(0.0, n) for n in range(400)], ("Image ID", "Caption ID"))
     expanded = pairsift.eval(folders[1], positives=everything)
     assert expanded["i2t"]["r_precision"] > 0
-    assert expanded["labels"] == "expanded" and expanded["t2i"]["r@10"] >= own["r@10"] and not expanded["notes"]
+    assert expanded["labels"] == "expanded"
+    assert expanded["t2i"]["r@10"] >= own["r@10"]
+    assert not expanded["notes"]
     both = json.loads(run(capsys, "eval", *folders, "--json")[1])
     sums = [result["rsum"] for result in both["datasets"].values()]
-    assert sums == sorted(sums, reverse=True) and both["kendall_tau"]["r@1"]["map@r"] == pytest.approx(1)
+    assert sums == sorted(sums, reverse=True)
+    assert both["kendall_tau"]["r@1"]["map@r"] == pytest.approx(1)
     assert "Kendall" in run(capsys, "eval", *folders)[1]
     with pytest.raises(PairsiftError, match="different pairs"):
         pairsift.eval([folders[0], dataset_of(tmp_path / "fewer", images[:9], texts[:9])])

@@ -82,7 +82,8 @@ def test_a_name_with_several_addresses_is_judged_by_each(web, fetch, names, monk
 
     reached, web.routes["/a.jpg"] = [], local_address
     rows = fetch([f"http://{name}:{web.port}/a.jpg" for name in names.answers], allow_private_hosts=False)
-    assert outcomes(rows) == ["private_address", "kept"] and reached == ["127.0.0.3"]
+    assert outcomes(rows) == ["private_address", "kept"]
+    assert reached == ["127.0.0.3"]
 
 
 def test_a_redirect_to_a_private_address_is_refused(web, fetch, monkeypatch):
@@ -103,7 +104,8 @@ def test_requests_are_honest_and_urls_are_sent_as_written(web, fetch, tmp_path, 
     assert outcomes(rows) == ["kept", "kept"]
     assert "/%C3%A9%20b.jpg?sig=a%2Fb%3D&x=1,2" in web.image_requests()
     for seen in web.seen:
-        assert seen.headers["User-Agent"].startswith("pairsift/") and seen.headers["User-Agent"].endswith("mylab")
+        assert seen.headers["User-Agent"].startswith("pairsift/")
+        assert seen.headers["User-Agent"].endswith("mylab")
         assert not {"Authorization", "Cookie", "Evil"} & set(seen.headers)
 
 
@@ -221,7 +223,8 @@ def test_hosts_that_keep_refusing_or_hanging_are_left_alone(web, fetch):
     web.routes |= {"/hang": reply(delay=60), "/a.jpg": JPEG}
     paths = ["/day", "/busy", "/hang", "/a.jpg"]
     rows = fetch([web.url(f"{path}?{n}", host) for host, path in enumerate(paths, 1) for n in range(100)], timeout=1.5)
-    assert outcomes(rows).count("kept") == 100 and fetch.summary.transient == 300
+    assert outcomes(rows).count("kept") == 100
+    assert fetch.summary.transient == 300
     for path in paths[:3]:
         assert sum(request.startswith(path) for request in web.image_requests()) <= 30
 
@@ -244,7 +247,8 @@ def test_retry_failed_redoes_only_the_transient_rows(web, fetch):
     before = fetch(urls, retries=0)
     web.routes |= {"/later": JPEG, "/gone": JPEG}
     web.seen.clear()
-    assert fetch(urls) == before and web.seen == []
+    assert fetch(urls) == before
+    assert web.seen == []
     after = fetch(urls, retry_failed=True)
     assert outcomes(after) == ["kept", "not_found", "kept"]
     assert [row["uid"] for row in after] == [row["uid"] for row in before]

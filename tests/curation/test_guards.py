@@ -67,7 +67,8 @@ def test_any_text_is_a_clean_http_url_or_rejected(start, rest):
     with suppress(Rejected):
         url = parse_url(start + rest)
         assert url.origin().scheme in ("http", "https")
-        assert url.raw_path_qs.isascii() and not set(url.raw_path_qs) & set(" \r\n\0")
+        assert url.raw_path_qs.isascii()
+        assert not set(url.raw_path_qs) & set(" \r\n\0")
 
 
 NAMES = ["*", "PairSift", "pairsift # us", "pair*", "mylab", "pairsift2", "p bot", "GPTBot", "bingbot", "sift", ""]

@@ -182,13 +182,15 @@ def test_resizing_is_open_clips_at_any_shape(mode, size, interpolation):
         expected = (transform(image) * 255).round().permute(1, 2, 0).numpy()
         np.testing.assert_array_equal(resize(np.asarray(image)), expected)
         errors = np.abs(resize(np.asarray(image), exact=False) - expected)
-        assert errors.max() <= 2 and errors.mean() < 0.05
+        assert errors.max() <= 2
+        assert errors.mean() < 0.05
 
 
 def test_boxes_are_blurred_whichever_way_up_they_were_measured():
     noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(200, 200, 3), dtype=np.uint8))
     blurred = np.asarray(blur_boxes(noise, ((0, 0, 0.3, 0.3),), Image.Transpose.ROTATE_270))
-    assert blurred[:60, :60].std() < 10 and blurred[:60, -60:].std() < 10
+    assert blurred[:60, :60].std() < 10
+    assert blurred[:60, -60:].std() < 10
     assert (blurred[100:] == np.asarray(noise)[100:]).all()
 
 

@@ -57,7 +57,8 @@ def test_only_a_long_queue_raises_a_hosts_limit(workers):
 @pytest.mark.parametrize("said_so", [True, False])
 def test_a_host_that_refuses_above_some_level_is_held_just_below_it(most, said_so, workers):
     levels, refusals = run_host(30_000, refuses=lambda level, _: level > most, said_so=said_so, workers=workers)
-    assert refusals <= len(levels) / (500 if said_so else 200) and late_mean(levels) >= 0.7 * most
+    assert refusals <= len(levels) / (500 if said_so else 200)
+    assert late_mean(levels) >= 0.7 * most
 
 
 def test_stray_errors_do_not_bring_a_large_host_to_a_crawl():
@@ -92,7 +93,8 @@ def run_link(requests, wait, body_seconds):
 @pytest.mark.parametrize("images_a_second", [3, 20, 500])
 def test_a_narrow_link_is_filled_but_causes_no_time_outs(images_a_second):
     levels, longest = run_link(20_000, 0.2, lambda level: level / images_a_second)
-    assert longest < 10 and late_mean(levels) > 0.4 * images_a_second
+    assert longest < 10
+    assert late_mean(levels) > 0.4 * images_a_second
 
 
 def test_servers_that_are_all_slow_to_answer_get_many_connections():
@@ -132,7 +134,8 @@ def test_limits_stay_within_their_bounds_whatever_happens(cap, events):
         else:
             host.answered(started, now, waiting, was_full=True)
             total.answered(started, now, seconds / 2, wants_more=True)
-        assert 1 <= host.value <= cap and 1 <= total.most <= cap
+        assert 1 <= host.value <= cap
+        assert 1 <= total.most <= cap
         assert FEWEST_CONNECTIONS <= total.value <= max(FEWEST_CONNECTIONS, cap + 1)
 
 
@@ -144,4 +147,5 @@ def test_with_more_workers_than_the_limit_each_uses_a_host_part_of_the_time():
         host.request_ended(started=time.monotonic() - 0.05)
         return host.wait(0)
 
-    assert pause_after_a_request(600) > 4 and pause_after_a_request(2) == 0
+    assert pause_after_a_request(600) > 4
+    assert pause_after_a_request(2) == 0

@@ -115,7 +115,8 @@ def test_cells_are_read_as_written(tmp_path):
 def test_an_ambiguous_row_is_kept_with_its_cause(tmp_path):
     rows = read(saved(tmp_path, f"url,caption\n{A},a cat, asleep\n{B}\n{C},a dog\n"))
     assert [row["reason"] for row in rows] == ["malformed_row", None, None]
-    assert "3 cells where 2 are expected" in rows[0]["detail"] and "a cat, asleep" in rows[0]["detail"]
+    assert "3 cells where 2 are expected" in rows[0]["detail"]
+    assert "a cat, asleep" in rows[0]["detail"]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,8 @@ def test_a_large_host_gets_more_requests_and_small_ones_do_not(web, fetch):
     web.serve("/a.jpg", reply(JPEG, delay=0.2))
     urls = [web.url(f"/a.jpg?{n}", host=1 if n % 10 else 2 + n // 10 % 9) for n in range(600)]
     assert set(outcomes(fetch(urls, per_host=20))) == {"kept"}
-    assert 8 < web.most_active.pop("127.0.0.1") <= 20 and max(web.most_active.values()) <= 4
+    assert 8 < web.most_active.pop("127.0.0.1") <= 20
+    assert max(web.most_active.values()) <= 4
     assert (fetch.summary.limited_by, fetch.summary.limiting_host) == ("host", f"127.0.0.1:{web.port}")
 
 
@@ -60,7 +61,8 @@ def test_a_crawl_delay_holds_up_a_mixed_list_only_so_long(web, fetch, monkeypatc
     web.routes |= {"/robots.txt": b"User-agent: *\nCrawl-delay: 0.3", "/a.jpg": JPEG}
     urls = [web.url(f"/a.jpg?{n}") for n in range(10)] + [web.url("/a.jpg", host=2 + n) for n in range(other_rows)]
     found = outcomes(fetch(urls))
-    assert set(found[:10]) == ({"kept", "rate_limited"} if other_rows else {"kept"}) and set(found[10:]) <= {"kept"}
+    assert set(found[:10]) == ({"kept", "rate_limited"} if other_rows else {"kept"})
+    assert set(found[10:]) <= {"kept"}
     assert set(outcomes(fetch(urls, retry_failed=True))) == {"kept"}
 
 
@@ -107,4 +109,5 @@ def test_several_processes_share_a_hosts_limit_and_return_every_body(web, monkey
     with closing(Fetcher(FetchOptions(allow_private_hosts=True, per_host=3), len(urls), (), 1, loops=8)) as downloads:
         assert dict(filter(None, downloads.stream(urls))) == dict(enumerate(bodies))
         assert list(filter(None, downloads.stream(urls[:1]))) == [(0, b"0")]
-    assert web.most_active["127.0.0.1"] <= 3 and len(web.requests("/robots.txt")) == 3
+    assert web.most_active["127.0.0.1"] <= 3
+    assert len(web.requests("/robots.txt")) == 3

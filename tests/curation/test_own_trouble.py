@@ -130,7 +130,8 @@ def test_the_download_process(web, fetch, monkeypatch, accident):
             process.send_signal(signal.SIGCONT)
             wait_until(lambda: len(web.image_requests()) == 2 or running.done())
         gate.set()
-    assert outcomes(fetch(urls, timeout=2, retries=0)) == ["kept"] and not process.is_running()
+    assert outcomes(fetch(urls, timeout=2, retries=0)) == ["kept"]
+    assert not process.is_running()
 
 
 def test_a_download_that_reached_nothing_is_an_error(web, tmp_path, capsys):
@@ -140,4 +141,5 @@ def test_a_download_that_reached_nothing_is_an_error(web, tmp_path, capsys):
     assert "--allow-private-hosts" in code
     assert outcomes(downloaded_rows(tmp_path / "out")) == ["private_address", "repeat", "bad_url"]
     code, text = run(capsys, "download", listed, "-o", tmp_path / "out", "--allow-private-hosts")
-    assert code == 0 and "Its speed was limited by" in text
+    assert code == 0
+    assert "Its speed was limited by" in text

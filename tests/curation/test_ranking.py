@@ -67,7 +67,8 @@ def test_embed_keeps_the_ids_and_reranking_agrees_with_the_other_model(photos, t
     assert pairsift.embed(photos, tmp_path / "siglip", model=SIGLIP).kept == 7
     before, after = table(photos, "pairs"), table(tmp_path / "siglip", "pairs")
     assert [(row["uid"], row["key"]) for row in before] == [(row["uid"], row["key"]) for row in after]
-    assert len(after[0]["image_embedding"]) == 768 and pairsift.check(tmp_path / "siglip").ok
+    assert len(after[0]["image_embedding"]) == 768
+    assert pairsift.check(tmp_path / "siglip").ok
     with tarfile.open(tmp_path / "siglip" / after[0]["image_tar"]) as tar:
         assert json.load(tar.extractfile(f"{after[0]['key']}.json"))["similarity"] == after[0]["similarity"]
     reranked, direct = (
@@ -112,7 +113,8 @@ def test_the_match_head_gives_what_transformers_own_forward_pass_gives(photos, t
     gallery, rows = Gallery(photos, rerank=f"blip:{tmp_path}"), {row["uid"]: row for row in table(photos, "pairs")}
     hits = gallery.search(CAT)
     expected = [forward(pixels(stored_image(photos, rows[hit["uid"]])), CAT) for hit in hits]
-    assert [hit["score"] for hit in hits] == pytest.approx(expected, abs=1e-3) and np.ptp(expected) > 0.01
+    assert [hit["score"] for hit in hits] == pytest.approx(expected, abs=1e-3)
+    assert np.ptp(expected) > 0.01
     hits = gallery.search(photo(), among="captions")
     assert [hit["score"] for hit in hits] == pytest.approx(
         [forward(pixels(photo()), hit["caption"]) for hit in hits], abs=1e-3
@@ -165,4 +167,5 @@ def test_a_token_reranker_learns_what_the_embeddings_miss(tmp_path):
     pairsift.curate(write_list(tmp_path / "list.csv", rows, ("path", "caption")), tmp_path / "dataset", threshold=None)
     record = pairsift.adapt(tmp_path / "dataset", tmp_path / "adapter", pooling="mean-max", epochs=30)
     hits = pairsift.search(tmp_path / "dataset", "carla 7", rerank=tmp_path / "adapter", depth=150)
-    assert record.after > record.before and [int(hit["url"][:-4]) % 6 for hit in hits].count(2) >= 8
+    assert record.after > record.before
+    assert [int(hit["url"][:-4]) % 6 for hit in hits].count(2) >= 8

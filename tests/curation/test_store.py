@@ -32,7 +32,8 @@ def test_one_of_two_attempts_wins_whole(folder):
     commit(folder, "first")
     commit(folder, "second")
     assert published(folder) == {"a": "first", "b": "first"}
-    assert len(list(folder.latest_commits())) == 1 and not any(folder.staging.iterdir())
+    assert len(list(folder.latest_commits())) == 1
+    assert not any(folder.staging.iterdir())
 
 
 def test_whoever_comes_next_finishes_publishing(folder, monkeypatch):

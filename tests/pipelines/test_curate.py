@@ -59,7 +59,8 @@ def test_scores_rows_and_files_are_as_documented(web, curate, tmp_path):
     np.testing.assert_allclose([row["similarity"] for row in rows], expected, atol=0.005)
     assert outcomes(rows) == ["kept" if score >= 0.28 else "low_similarity" for score in expected]
     assert [(row["url"], row["caption"], row["source_batch"]) for row in rows] == listed
-    assert curate.summary.kept >= 5 and curate.summary.rows == 42
+    assert curate.summary.kept >= 5
+    assert curate.summary.rows == 42
     for row in table(tmp_path / "out", "pairs"):
         original = photo(row["url"].rpartition("/")[2])
         assert row["uid"] == hashlib.md5(f"{row['url']}\n{row['caption']}".encode()).hexdigest()
@@ -101,12 +102,15 @@ def test_the_threshold_can_be_revised(web, curate, cat, tmp_path):
     assert outcomes(first) == ["kept", "low_similarity", "no_caption"]
     web.seen.clear()
     lowered = curate(listed, threshold="none")
-    assert outcomes(lowered) == ["kept"] * 3 and lowered[2]["similarity"] is lowered[2]["text_embedding"] is None
+    assert outcomes(lowered) == ["kept"] * 3
+    assert lowered[2]["similarity"] is lowered[2]["text_embedding"] is None
     assert sorted(web.image_requests()) == ["/coffee.png", "/j"]
     assert curate(listed) == lowered, "leaving the flag out keeps the dataset's threshold"
     raised = curate(listed, threshold=0.28)
-    assert outcomes(raised) == outcomes(first) and raised[0] == first[0]
-    assert stored_image(tmp_path / "out", raised[0]) == image and len(web.image_requests()) == 2
+    assert outcomes(raised) == outcomes(first)
+    assert raised[0] == first[0]
+    assert stored_image(tmp_path / "out", raised[0]) == image
+    assert len(web.image_requests()) == 2
 
 
 def test_retried_rows_join_the_kept_ones(web, curate, cat, tmp_path):
@@ -114,7 +118,8 @@ def test_retried_rows_join_the_kept_ones(web, curate, cat, tmp_path):
     before = curate(listed, retries=0)
     web.serve("/coffee.png", photo("coffee.png"))
     after = curate(listed, retry_failed=True)
-    assert outcomes(after) == ["kept", "kept"] and after[0]["uid"] == before[0]["uid"]
+    assert outcomes(after) == ["kept", "kept"]
+    assert after[0]["uid"] == before[0]["uid"]
     assert after[1]["image_embedding"] == before[1]["image_embedding"]
     assert [pixels(stored_image(tmp_path / "out", row)).height for row in after] == [384, 300]
 
@@ -126,7 +131,8 @@ def test_gps_is_not_stored_and_faces_are_blurred(web, curate, tmp_path):
     url = web.serve("/a.jpg", encoded(noise, exif=exif, quality=95))
     (row,) = curate([(url, "noise", "[[0, 0, 0.5, 0.3]]")], ("url", "caption", "face_bboxes"), threshold=None)
     copy = pixels(stored_image(tmp_path / "out", row))
-    assert copy.size == (row["original_width"], row["original_height"]) == (100, 200) and not copy.getexif()
+    assert copy.size == (row["original_width"], row["original_height"]) == (100, 200)
+    assert not copy.getexif()
     assert np.asarray(copy)[:55, :45].std() < 15 < np.asarray(copy)[150:].std()
 
 
@@ -146,7 +152,8 @@ def test_another_model_needs_a_threshold_and_cannot_join_a_dataset(curate, cat, 
         curate([(cat, CAT)], model=siglip)
     assert not (tmp_path / "out").exists()
     rows = curate([(cat, CAT), (cat, COFFEE)], model=siglip, threshold=0.05)
-    assert outcomes(rows) == ["kept", "low_similarity"] and len(rows[0]["image_embedding"]) == 768
+    assert outcomes(rows) == ["kept", "low_similarity"]
+    assert len(rows[0]["image_embedding"]) == 768
     with pytest.raises(PairsiftError, match="--model was hf-hub:timm/ViT-B-16-SigLIP"):
         curate([(cat, CAT), (cat, COFFEE)], model=MODEL)
 
@@ -171,7 +178,8 @@ def test_a_higher_threshold_loses_no_pair_whose_link_has_gone(web, tmp_path, fat
     web.seen.clear()
     summary = pairsift.curate(listed, out, threshold=before[0]["similarity"] - 1e-5, **options)
     after = sorted(dataset_rows(out), key=lambda row: row["similarity"])[1:]
-    assert web.image_requests() and summary.rejects == {"low_similarity": 1}
+    assert web.image_requests()
+    assert summary.rejects == {"low_similarity": 1}
     assert [stored_image(out, row) for row in after] == images
     assert [row["image_embedding"] for row in after] == [row["image_embedding"] for row in before]
 

@@ -111,7 +111,8 @@ def test_inputs_are_appended_and_repeats_span_them(web, tmp_path, download, url)
         pa.table({"URL": [url(0), url(1)], "TEXT": ["a", "b"], "n": [1, 2], "day": [day] * 2}), tmp_path / "b.parquet"
     )
     after = download([tmp_path / "b.parquet", tmp_path / "lists[1]/a.csv"], output="out[1]")
-    assert after[:1] == before and outcomes(after) == ["kept", "repeat", "kept"]
+    assert after[:1] == before
+    assert outcomes(after) == ["kept", "repeat", "kept"]
     assert (after[2]["source_n"], after[2]["source_day"]) == ("2", "2024-02-01")
     assert web.image_requests() == ["/a.jpg?0", "/a.jpg?1"]
 
@@ -231,7 +232,8 @@ def test_a_retry_fetches_again_an_image_that_was_deleted(web, download, tmp_path
     web.serve("/0", small_jpeg())
     web.seen.clear()
     assert outcomes(download(listed, output_format="files", retry_failed=True)) == ["kept"] * 3
-    assert sorted(web.image_requests()) == ["/0", "/1"] and len(list(tmp_path.glob("out/00000/*.jpg"))) == 3
+    assert sorted(web.image_requests()) == ["/0", "/1"]
+    assert len(list(tmp_path.glob("out/00000/*.jpg"))) == 3
 
 
 def test_a_cut_tar_keeps_its_whole_images_though_their_links_are_dead(web, download, tmp_path):
@@ -247,4 +249,5 @@ def test_a_thousand_captions_near_the_limit(download, url, tmp_path):
     captions = [f"{number % 990:09d} " * 9000 for number in range(1000)]
     pq.write_table(pa.table({"url": [url(0)] * 1000, "caption": captions}), tmp_path / "list.parquet")
     rows = download(tmp_path / "list.parquet", output_format="parquet")
-    assert outcomes(rows) == ["kept"] * 990 + ["repeat"] * 10 and [row["caption"] for row in rows] == captions
+    assert outcomes(rows) == ["kept"] * 990 + ["repeat"] * 10
+    assert [row["caption"] for row in rows] == captions

@@ -54,7 +54,8 @@ def test_images_on_another_disk(out):
         (out / "images").symlink_to(shutil.move(out / "images", other))
         remove(out, "0.jpg", yes=True)
         first = table(out, "pairs")[0]
-        assert pairsift.check(out).ok and Gallery(out).pairs.image(first["key"]) == stored_image(out, first)
+        assert pairsift.check(out).ok
+        assert Gallery(out).pairs.image(first["key"]) == stored_image(out, first)
         assert sorted(path.name for path in Path(other, "images").iterdir()) == ["00000.tar", "00001.tar"]
 
 
@@ -65,13 +66,16 @@ def test_readers_write_nothing_even_if_a_run_died_before_publishing(out, tmp_pat
     (out / ".lock").unlink(missing_ok=True)
     before = {path: path.stat().st_mtime_ns for path in [out, *out.rglob("*")]}
     assert pairsift.sql(out, "FROM pairs").num_rows == len(pairsift.search(out, "a cat")) == 7
-    assert pairsift.export(out, tmp_path / "tars").pairs == 7 and b"cat 0" not in bytes_in(tmp_path / "tars")
+    assert pairsift.export(out, tmp_path / "tars").pairs == 7
+    assert b"cat 0" not in bytes_in(tmp_path / "tars")
     assert pairsift.select(out, tmp_path / "subset", dedup=True, cosine=1).kept == 7
-    assert pairsift.report(out, tmp_path / "report", thumbnails=True) and remove(out, "1.jpg").pairs == 1
+    assert pairsift.report(out, tmp_path / "report", thumbnails=True)
+    assert remove(out, "1.jpg").pairs == 1
     assert "moved into place" in pairsift.check(out).problems[0]["problem"]
     assert before == {path: path.stat().st_mtime_ns for path in [out, *out.rglob("*")]}
     remove(out, "0.jpg", yes=True)
-    assert pairsift.check(out).ok and b"cat 0" not in bytes_in(out)
+    assert pairsift.check(out).ok
+    assert b"cat 0" not in bytes_in(out)
 
 
 def test_a_gallery_gives_only_the_right_bytes_while_rows_are_removed(out):
@@ -104,10 +108,12 @@ def test_a_gallery_gives_only_the_right_bytes_while_rows_are_removed(out):
 def test_a_file_system_without_hard_links(photos, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "link", failing(errno.EPERM))
     assert pairsift.curate(photos, out := tmp_path / "out", shard_size=4).kept == 8
-    assert remove(out, "0.jpg", yes=True).applied and pairsift.check(out).ok
+    assert remove(out, "0.jpg", yes=True).applied
+    assert pairsift.check(out).ok
     with ThreadPoolExecutor(8) as pool:
         won = list(pool.map(lambda n: files.create_once(tmp_path / "once", str(n)), range(8)))
-    assert won.count(True) == 1 and (tmp_path / "once").read_text() == str(won.index(True))
+    assert won.count(True) == 1
+    assert (tmp_path / "once").read_text() == str(won.index(True))
 
 
 @pytest.mark.parametrize("name", ["back\\slash[1]", "it's *?{a,b} %20 #x=1"])
@@ -127,8 +133,10 @@ def test_a_killed_export_leaves_no_images_behind(out, tmp_path, monkeypatch):
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path), "TMPDIR": str(temporary)}
     assert start("export", out, "-o", tars := tmp_path / "tars", env=environment).wait() == -signal.SIGKILL
-    assert list(tars.glob(".*.draft")) and not list(temporary.rglob("*.tar"))
-    assert pairsift.export(out, tars).pairs == 8 and not list(tars.rglob("*.draft"))
+    assert list(tars.glob(".*.draft"))
+    assert not list(temporary.rglob("*.tar"))
+    assert pairsift.export(out, tars).pairs == 8
+    assert not list(tars.rglob("*.draft"))
 
 
 def test_only_a_dead_runs_temporary_folders_are_removed(out, tmp_path, monkeypatch):
@@ -136,8 +144,10 @@ def test_only_a_dead_runs_temporary_folders_are_removed(out, tmp_path, monkeypat
     (process := start("--help")).communicate()
     (ours := scratch_path()).mkdir()
     (dead := ours.with_name(ours.name.replace(f"-{os.getpid()}-", f"-{process.pid}-"))).mkdir()
-    assert outcomes(dataset_rows(out)) == ["kept"] * 8 and pairsift.check(out).ok
-    assert ours.exists() and not dead.exists()
+    assert outcomes(dataset_rows(out)) == ["kept"] * 8
+    assert pairsift.check(out).ok
+    assert ours.exists()
+    assert not dead.exists()
 
 
 def test_a_file_that_vanishes_during_a_listing_hides_no_other(tmp_path, monkeypatch):

@@ -109,7 +109,8 @@ class History:
     def select(self):
         word, subset = self.chance.choice(WORDS), self.folder / f"subset-{next(self.names)}"
         self.run(pairsift.select, self.out, subset, where=f"caption NOT LIKE '{word}%'")
-        assert pairsift.check(subset).ok and outcomes(dataset_rows(subset)) == [
+        assert pairsift.check(subset).ok
+        assert outcomes(dataset_rows(subset)) == [
             "condition" if outcome == "kept" and row.caption.startswith(word) else outcome
             for row, outcome in zip(self.rows, self.expected(), strict=True)
         ]

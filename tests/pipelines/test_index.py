@@ -62,7 +62,9 @@ def test_the_reported_recall_is_the_recall_of_unseen_queries(built, among, kind)
     )
     gallery, truth, tuning = Gallery(dataset), nearest(queries, vectors), reports[among].tunings[kind]
     found = recall(gallery.search_vectors(queries, kind, among=among), truth)
-    assert reports[among].kind == "ivf-pq" and reports[among].items == COUNT and tuning.recall >= 0.95
+    assert reports[among].kind == "ivf-pq"
+    assert reports[among].items == COUNT
+    assert tuning.recall >= 0.95
     assert found == pytest.approx(tuning.recall, abs=0.01 if among != kind else 0.02)
     assert recall(gallery.search_vectors(queries, kind, among=among, exact=True), truth) > 0.995
 
@@ -90,10 +92,12 @@ def test_appended_shards_are_found_at_once_and_indexed_without_training(dataset,
     monkeypatch.setattr(codec.Codec, "train", None)
     for _ in range(2):
         found = numbers(gallery.search_vectors(images[:3], "images"))
-        assert [hits[0] for hits in found] == [0, COUNT + 1, COUNT + 2] and len(set(found[0])) == 10
+        assert [hits[0] for hits in found] == [0, COUNT + 1, COUNT + 2]
+        assert len(set(found[0])) == 10
         report = pairsift.index(dataset, only="images")["images"]
     assert (report.items, report.trained_on_items) == (COUNT + 999, COUNT)
-    assert gallery.ranker.searcher("images").unindexed_shards == [] and len(list(dataset.glob("index/images-*"))) == 1
+    assert gallery.ranker.searcher("images").unindexed_shards == []
+    assert len(list(dataset.glob("index/images-*"))) == 1
 
 
 def test_an_index_of_other_shards_is_not_used(dataset, tmp_path):
@@ -115,10 +119,12 @@ def test_an_impossible_budget_names_one_that_works(dataset):
     before = (dataset / "index/images.json").read_text()
     with pytest.raises(PairsiftError, match="cannot reach recall") as error:
         pairsift.index(dataset, memory="10KB", only="images")
-    assert (dataset / "index/images.json").read_text() == before and len(list(dataset.glob("index/images-*"))) == 1
+    assert (dataset / "index/images.json").read_text() == before
+    assert len(list(dataset.glob("index/images-*"))) == 1
     budget = re.search(r"--memory (\S+)", str(error.value))[1]
     report = pairsift.index(dataset, memory=budget, only="images")["images"]
-    assert report.index_bytes <= report.memory_budget < 2_000_000 and report.tunings["captions"].recall >= 0.95
+    assert report.index_bytes <= report.memory_budget < 2_000_000
+    assert report.tunings["captions"].recall >= 0.95
 
 
 def test_recall_one_is_exact_search(dataset):
@@ -135,7 +141,8 @@ def test_plain_ivf_and_encoding_on_dask_workers(dataset, monkeypatch):
 def test_a_gallery_with_no_captions_tunes_on_built_in_or_supplied_queries(tmp_path):
     import_synthetic(write_part(tmp_path / "given", 0, IMAGES[:2000]), tmp_path / "dataset")
     reports = pairsift.index(tmp_path / "dataset", recall=0.8)
-    assert list(reports) == ["images"] and reports["images"].tuned_on == "built-in queries"
+    assert list(reports) == ["images"]
+    assert reports["images"].tuned_on == "built-in queries"
     (tmp_path / "queries.txt").write_text("\n".join(map(str, range(300))))
     assert (
         pairsift.index(tmp_path / "dataset", recall=0.8, queries=tmp_path / "queries.txt")["images"].tuned_on
@@ -155,7 +162,8 @@ def test_datacomps_npz_keeps_uids_and_accounts_for_every_row(tmp_path):
     np.savez(tmp_path / "part.npz", b32_img=images, b32_txt=TEXTS[:4], l14_img=np.ones((4, 768)))
     assert import_synthetic(tmp_path, tmp_path / "dataset").processed == 4
     rows = dataset_rows(tmp_path / "dataset")
-    assert [row["uid"] for row in rows] == metadata["uid"] and outcomes(rows) == [
+    assert [row["uid"] for row in rows] == metadata["uid"]
+    assert outcomes(rows) == [
         "kept",
         "kept",
         "malformed_row",
@@ -216,5 +224,6 @@ def test_two_lists_that_each_count_from_one(web, tmp_path, kind, together):
     assert (summary.kept, summary.rejects) == (12, {"repeat": 4})
     pairs = table(out, "pairs")
     assert [row["image_id"].partition("~")[0] for row in pairs[::2]] == list("123231")
-    assert [row["image_id"] for row in pairs[:6]] == list("112233") and len({row["uid"] for row in pairs}) == 12
+    assert [row["image_id"] for row in pairs[:6]] == list("112233")
+    assert len({row["uid"] for row in pairs}) == 12
     assert {name: report.items for name, report in pairsift.index(out).items()} == {"images": 6, "captions": 12}

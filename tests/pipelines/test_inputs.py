@@ -49,7 +49,8 @@ def test_a_photo_folder_pairs_by_stem_reports_orphans_and_grows(tmp_path, curate
     ]
     moved = shutil.move(lay(photos, {"0.jpg": small_jpeg(1)}), tmp_path / "elsewhere/photos")
     after = curate(moved, output="elsewhere/photos/out")
-    assert after[:3] == before and brief(after[3:]) == [("0.jpg", None, "kept")]
+    assert after[:3] == before
+    assert brief(after[3:]) == [("0.jpg", None, "kept")]
     with pytest.raises(PairsiftError, match=r"a\.png \(its caption\) has changed"):
         curate(lay(moved, {"a.txt": "a cat"}), output="elsewhere/photos/out")
 
@@ -70,7 +71,8 @@ def test_a_list_beside_photos_is_never_silently_ignored(tmp_path, curate, files,
 def test_two_folders_with_the_same_file_names_stay_apart(tmp_path, curate):
     folders = [lay(tmp_path / f"{n}/images", {"1.jpg": small_jpeg(n)}) for n in range(2)]
     rows = curate(folders)
-    assert outcomes(rows) == ["kept", "kept"] and rows[0]["image_id"] != rows[1]["image_id"]
+    assert outcomes(rows) == ["kept", "kept"]
+    assert rows[0]["image_id"] != rows[1]["image_id"]
     assert curate(folders[::-1]) == rows
     assert curate(str(folders[0] / "*.jpg"), output="globbed")[0]["uid"] == rows[0]["uid"]
 
@@ -120,7 +122,8 @@ def test_coco_and_karpathy_keep_their_ids(tmp_path, curate):
     for number, name in enumerate(files):
         rows = curate(tmp_path / name, output=f"out{number}")
         assert [(row["image_id"], row["caption_id"]) for row in rows] == [("42", "7"), ("42", "8")]
-        assert outcomes(rows) == ["kept", "kept"] and rows[0]["uid"] != rows[1]["uid"]
+        assert outcomes(rows) == ["kept", "kept"]
+        assert rows[0]["uid"] != rows[1]["uid"]
     assert rows[0]["source_split"] == "test"
 
 
@@ -180,7 +183,8 @@ def test_download_then_curate_is_curate(tmp_path, curate, listed, output_format)
             listed, tmp_path / name, allow_private_hosts=True, keep_original=keep, output_format=output_format
         )
         rows = curate(tmp_path / name, f"from-{name}", threshold=None)
-        assert outcomes(rows) == ["kept", "kept", "not_downloaded"] and "404" in rows[2]["detail"]
+        assert outcomes(rows) == ["kept", "kept", "not_downloaded"]
+        assert "404" in rows[2]["detail"]
         for row, expected in zip(rows[:2], direct, strict=False):
             same = ["uid", "image_id", "url", "md5", "sha1", "sha256", "original_width", "source_tag", "source_sha256"]
             assert [row[column] for column in same] == [expected[column] for column in same]
@@ -209,4 +213,5 @@ def test_the_real_img2datasets_output_is_an_input_and_ours_matches_it(tmp_path, 
         assert sorted(first.getnames()) == sorted(second.getnames())
         assert first.extractfile("000000000.jpg").read() == second.extractfile("000000000.jpg").read()
     statistics = [json.loads((folder / "00000_stats.json").read_text()) for folder in (theirs, ours)]
-    assert statistics[0].keys() == statistics[1].keys() and statistics[0]["successes"] == statistics[1]["successes"]
+    assert statistics[0].keys() == statistics[1].keys()
+    assert statistics[0]["successes"] == statistics[1]["successes"]

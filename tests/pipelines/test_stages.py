@@ -45,7 +45,8 @@ def test_each_row_gets_its_own_score_and_the_same_copy_whatever_is_kept(listed, 
     rows, all_rows = dataset_rows(out / "some"), dataset_rows(out / "all")
     assert outcomes(rows) == ["kept" if score >= threshold else "low_similarity" for score in expected]
     errors = np.abs([row["similarity"] for row in rows] - expected)
-    assert errors.max() < 0.005 and errors[np.abs(expected - threshold) < 0.003].max() < 1e-5
+    assert errors.max() < 0.005
+    assert errors[np.abs(expected - threshold) < 0.003].max() < 1e-5
     for row, twin in zip(rows, all_rows, strict=True):
         assert "reason" in row or stored_image(out / "some", row) == stored_image(out / "all", twin)
 

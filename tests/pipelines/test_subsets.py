@@ -76,7 +76,8 @@ def test_sql_scores_phrases_and_compares_listed_numbers_as_numbers(dataset):
 
 def test_sql_keeps_captions_text_on_a_terminal_and_in_a_spreadsheet(dataset, tmp_path, capsys):
     query = "SELECT caption, -1 AS n FROM pairs WHERE url = 'cropped.jpg'"
-    assert "[31m" in (text := run(capsys, "sql", dataset, query)[1]) and "\x1b" not in text
+    assert "[31m" in (text := run(capsys, "sql", dataset, query)[1])
+    assert "\x1b" not in text
     assert json.loads(run(capsys, "sql", dataset, query, "--json")[1]) == [{"caption": HOSTILE, "n": -1}]
     run(capsys, "sql", dataset, query, "-o", tmp_path / "rows.csv")
     assert list(csv.reader((tmp_path / "rows.csv").read_text().splitlines()))[1] == [f"'{HOSTILE}", "-1"]
@@ -85,12 +86,15 @@ def test_sql_keeps_captions_text_on_a_terminal_and_in_a_spreadsheet(dataset, tmp
 def test_a_selection_is_a_whole_dataset_with_the_same_images(dataset, tmp_path):
     rules = {"where": "source_stars < 40 AND score(image_embedding, 'a rocket') < 0.25", "threshold": 0.28}
     summary = pairsift.select(dataset, tmp_path / "out", **rules)
-    assert summary.rows == 11 and summary.rejects.keys() == {"condition", "low_similarity", "file_missing"}
+    assert summary.rows == 11
+    assert summary.rejects.keys() == {"condition", "low_similarity", "file_missing"}
     before = {row["uid"]: row for row in table(dataset, "pairs")}
     for row in table(tmp_path / "out", "pairs"):
         assert stored_image(tmp_path / "out", row) == stored_image(dataset, before[row["uid"]])
-        assert row | {"image_offset": 0} == before[row["uid"]] | {"image_offset": 0} and row["similarity"] >= 0.28
-    assert pairsift.check(tmp_path / "out").ok and pairsift.select(dataset, tmp_path / "out", **rules).processed == 0
+        assert row | {"image_offset": 0} == before[row["uid"]] | {"image_offset": 0}
+        assert row["similarity"] >= 0.28
+    assert pairsift.check(tmp_path / "out").ok
+    assert pairsift.select(dataset, tmp_path / "out", **rules).processed == 0
     for source, output, options, message in [
         (dataset, "out", {"threshold": 0.1}, "other rules"),
         (tmp_path / "out", "lower", {"threshold": 0.1}, "fetches only those"),
@@ -110,9 +114,8 @@ def test_the_top_fraction_is_of_the_whole_pool_and_samples_are_seeded(large, tmp
 
     ranked = pq.read_table(large / "pairs", columns=["uid", "similarity"]).sort_by([("similarity", "descending")])
     assert kept("top", top_fraction=0.3) == set(ranked["uid"][:2100].to_pylist())
-    assert len(sample := kept("a", sample=70)) == 70 and sample == kept("b", sample=0.01) != kept(
-        "c", sample=70, seed=1
-    )
+    assert len(sample := kept("a", sample=70)) == 70
+    assert sample == kept("b", sample=0.01) != kept("c", sample=70, seed=1)
 
 
 def test_dedup_keeps_the_best_scored_image_with_all_its_captions(dataset, tmp_path):
@@ -145,7 +148,9 @@ def test_clustering_finds_what_comparing_every_pair_finds(monkeypatch):
     twins, cosines = duplicates.better_twins(vectors, ranks, 0.98)
     monkeypatch.setattr(duplicates, "EXACT_UP_TO", 100)
     found = np.flatnonzero(cosines)
-    assert len(found) == 500 and (ranks[twins[found]] < ranks[found]).all() and (abs(twins[found] - found) == 500).all()
+    assert len(found) == 500
+    assert (ranks[twins[found]] < ranks[found]).all()
+    assert (abs(twins[found] - found) == 500).all()
     assert (twins == duplicates.better_twins(vectors, ranks, 0.98)[0]).all()
 
 
@@ -157,7 +162,8 @@ def test_training_shards_are_even_shuffled_and_read_by_open_clip(dataset, tmp_pa
     pairsift.export(dataset, tmp_path / "b", shard_size=4, seed=1)
     shards, pairs = keys(tmp_path / "a"), {row["key"]: row for row in table(dataset, "pairs")}
     order = [key for shard in shards for key in shard]
-    assert sorted(order) == list(pairs) != order and shards != keys(tmp_path / "b")
+    assert sorted(order) == list(pairs) != order
+    assert shards != keys(tmp_path / "b")
     assert list(json.loads((tmp_path / "a/sizes.json").read_text()).values()) == list(map(len, shards)) == [3, 3, 4]
     read = captions_in_open_clip_loader(tmp_path / "a/00000000.tar", 3)
     assert [text[:1] for text in read] == [pairs[key]["caption"][:1] for key in shards[0]]
@@ -174,7 +180,8 @@ def test_datacomp_and_clip_retrieval_exports(large, tmp_path):
     pairsift.export(large, tmp_path / "folders", format="clip-retrieval")
     import_synthetic(tmp_path / "folders", tmp_path / "back")
     back = pq.read_table(tmp_path / "back/pairs")
-    assert back["uid"] == pairs["uid"] and np.allclose(back["similarity"], pairs["similarity"], atol=1e-3)
+    assert back["uid"] == pairs["uid"]
+    assert np.allclose(back["similarity"], pairs["similarity"], atol=1e-3)
 
 
 def test_hard_negatives_leave_out_positives_and_copies(dataset, tmp_path):
@@ -186,13 +193,13 @@ def test_hard_negatives_leave_out_positives_and_copies(dataset, tmp_path):
     pairsift.export(dataset, tmp_path / "out", format="negatives", negatives=9, positives=further)
     rows = {row["uid"]: row for row in pq.read_table(tmp_path / "out").to_pylist()}
     cat = rows[pairs[CAT]["uid"]]
-    assert len(rows) == 10 and {hit["caption"] for hit in cat["negative_captions"]} == set(CAPTIONS.values()) - {
+    assert len(rows) == 10
+    assert {hit["caption"] for hit in cat["negative_captions"]} == set(CAPTIONS.values()) - {
         CAT,
         rocket["caption"],
     }
-    assert len(scores := [hit["score"] for hit in cat["negative_images"]]) == 5 and scores == sorted(
-        scores, reverse=True
-    )
+    assert len(scores := [hit["score"] for hit in cat["negative_images"]]) == 5
+    assert scores == sorted(scores, reverse=True)
     assert len(rows[rocket["uid"]]["negative_images"]) == 4
 
 
@@ -201,14 +208,20 @@ def test_the_report_is_self_contained_and_shows_images_only_on_request(dataset, 
     pairsift.select(dataset, tmp_path / "subset", sample=10, seed=3)
     plain = pairsift.report(tmp_path / "subset", tmp_path / "plain.html")
     card, text = ((tmp_path / name).read_text() for name in ("plain-card.md", "plain.html"))
-    assert "<img" not in text and str(tmp_path.parent) not in text + card and plain["card"].endswith("plain-card.md")
-    assert "--shard-size 4" in card and "pairsift select dataset -o DATASET --sample 10 --seed 3" in card
+    assert "<img" not in text
+    assert str(tmp_path.parent) not in text + card
+    assert plain["card"].endswith("plain-card.md")
+    assert "--shard-size 4" in card
+    assert "pairsift select dataset -o DATASET --sample 10 --seed 3" in card
     with sync_playwright() as playwright:
         page, asked = new_page(playwright), []
         page.on("request", lambda request: asked.append(request.url))
         page.goto(f"file://{pairsift.report(dataset, tmp_path / 'full.html', thumbnails=True)['report']}")
-        assert page.locator("img").count() == 10 and page.locator("svg").count() == 2 and len(asked) == 1
-        assert HOSTILE in page.locator("figcaption").all_text_contents() and "file_missing" in page.inner_text("main")
+        assert page.locator("img").count() == 10
+        assert page.locator("svg").count() == 2
+        assert len(asked) == 1
+        assert HOSTILE in page.locator("figcaption").all_text_contents()
+        assert "file_missing" in page.inner_text("main")
     (tmp_path / "mine.html").write_text("mine")
     with pytest.raises(PairsiftError, match="not a report"):
         pairsift.report(dataset, tmp_path / "mine.html")
@@ -223,7 +236,8 @@ def test_a_condition_whose_file_has_changed_is_not_called_complete(dataset, tmp_
     chosen.write_text("\n".join(["uid", *uids[1:4]]))
     with pytest.raises(PairsiftError, match="reads a file that has changed"):
         pairsift.select(dataset, tmp_path / "out", **rule)
-    assert [row["uid"] for row in table(tmp_path / "out", "pairs")] == uids[:3] and pairsift.check(tmp_path / "out").ok
+    assert [row["uid"] for row in table(tmp_path / "out", "pairs")] == uids[:3]
+    assert pairsift.check(tmp_path / "out").ok
 
 
 @pytest.mark.parametrize(("sample", "message"), [(1.0, "one pair or all"), ("1.00", "one pair or all"), (2.5, "whole")])
@@ -258,7 +272,8 @@ def test_the_cards_commands_make_the_dataset_again(web, tmp_path, monkeypatch, c
     again, first = (
         [(row["uid"], row.get("reason")) for row in dataset_rows(each)] for each in (lists / "DATASET", out)
     )
-    assert again == first and str(tmp_path) not in card + (out / "manifest.json").read_text()
+    assert again == first
+    assert str(tmp_path) not in card + (out / "manifest.json").read_text()
 
 
 def test_an_empty_subset_is_not_blamed_on_its_parents_failed_downloads(web, tmp_path, capsys):

@@ -37,7 +37,8 @@ def takedown(tmp_path, text):
 
 
 def assert_no_trace(out):
-    assert b"secret" not in bytes_in(out) and pairsift.check(out).ok
+    assert b"secret" not in bytes_in(out)
+    assert pairsift.check(out).ok
     assert outcomes(dataset_rows(out))[:6] == ["taken_down", "kept", *["taken_down"] * 3, "caption_words"]
 
 
@@ -101,9 +102,12 @@ def test_check_sees_an_index_that_was_not_purged(listed, tmp_path):
 def test_remove_says_what_did_not_match(listed, tmp_path, capsys):
     pairsift.curate(listed, out := tmp_path / "out", **OPTIONS)
     text = run(capsys, "remove", out, takedown(tmp_path, "/nowhere/other.jpg"), "--yes")[1]
-    assert "Nothing was removed" in text and "Removed." not in text and "/nowhere/other.jpg" in text
+    assert "Nothing was removed" in text
+    assert "Removed." not in text
+    assert "/nowhere/other.jpg" in text
     text = run(capsys, "remove", out, takedown(tmp_path, "other.jpg\nothre.jpg"), "--yes")[1]
-    assert "Removed." in text and "1 of the list's entries match no row, such as: othre.jpg" in text
+    assert "Removed." in text
+    assert "1 of the list's entries match no row, such as: othre.jpg" in text
 
 
 def test_the_list_is_not_loaded_again_for_each_shard(listed, tmp_path, monkeypatch):

@@ -69,11 +69,13 @@ def test_no_byte_is_left_and_nothing_brings_a_row_back(made, web, tmp_path):
     before = bytes_in(out)
     preview = pairsift.remove(out, takedown_list(tmp_path, *entries))
     assert (preview.pairs, preview.rejects, preview.same_image, preview.applied) == (7, 2, 1, False)
-    assert bytes_in(out) == before and all(trace in before for trace in traces)
+    assert bytes_in(out) == before
+    assert all(trace in before for trace in traces)
 
     assert pairsift.remove(out, tmp_path / "takedowns.txt", yes=True).applied
     assert outcomes(dataset_rows(out)) == ["taken_down"] * 6 + ["kept"] * 2 + ["taken_down"] * 3
-    assert pairsift.check(out).ok and len(pairsift.search(out, "a cat", hubness="nnn")) == 2
+    assert pairsift.check(out).ok
+    assert len(pairsift.search(out, "a cat", hubness="nnn")) == 2
     assert json.loads((out / "index/images.json").read_text())["items"] == 2
 
     again = [
@@ -84,7 +86,8 @@ def test_no_byte_is_left_and_nothing_brings_a_row_back(made, web, tmp_path):
     summary = pairsift.curate([listed, write_list(tmp_path / "more.csv", again)], out, retry_failed=True, **OPTIONS)
     assert (summary.kept, summary.rejects, web.image_requests()) == (2, {"taken_down": 11}, ["/moved.jpg"])
     after = bytes_in(out)
-    assert not [trace for trace in traces if trace in after] and pairsift.check(out).ok
+    assert not [trace for trace in traces if trace in after]
+    assert pairsift.check(out).ok
 
 
 def test_a_removal_cut_short_is_finished_by_the_next_run(made, tmp_path, monkeypatch):
@@ -102,21 +105,22 @@ def test_a_removal_cut_short_is_finished_by_the_next_run(made, tmp_path, monkeyp
         {"file": "pairs/00001.parquet", "problem": "holds rows that were taken down"}
     ]
     assert pairsift.curate(listed, out, **OPTIONS).rejects["taken_down"] == 2
-    assert b"number 5" not in bytes_in(out) and pairsift.check(out).ok
+    assert b"number 5" not in bytes_in(out)
+    assert pairsift.check(out).ok
 
 
 def test_a_blocklist_stops_the_download_and_only_listed_spares_copies(made, web, tmp_path, capsys):
     listed, out = made
     path = takedown_list(tmp_path, table(out, "pairs")[0]["url"])
     assert pairsift.curate(listed, tmp_path / "new", blocklist=path, **OPTIONS).rejects["taken_down"] == 2
-    assert "/image-0.jpg" not in web.image_requests() and b"number 0" not in bytes_in(tmp_path / "new")
+    assert "/image-0.jpg" not in web.image_requests()
+    assert b"number 0" not in bytes_in(tmp_path / "new")
     code, text = run(capsys, "remove", out, path)
-    assert (
-        "--yes" in code
-        and "caption number 0" in text
-        and run(capsys, "remove", out, path, "--dry-run", "--yes")[0] == 0
-    )
-    assert pairsift.remove(out, path, yes=True, only_listed=True).pairs == 1 and b"a copy" in bytes_in(out)
+    assert "--yes" in code
+    assert "caption number 0" in text
+    assert run(capsys, "remove", out, path, "--dry-run", "--yes")[0] == 0
+    assert pairsift.remove(out, path, yes=True, only_listed=True).pairs == 1
+    assert b"a copy" in bytes_in(out)
 
 
 @pytest.mark.parametrize(
@@ -178,9 +182,11 @@ def test_check_names_the_damage_and_curate_redoes_only_what_is_lost(made, web, c
     before = [(row["uid"], row.get("reason")) for row in dataset_rows(out)]
     harm(out / name)
     code, text = run(capsys, "check", out, "--json")
-    assert code and [problem["file"] for problem in json.loads(text)["problems"]] == [name]
+    assert code
+    assert [problem["file"] for problem in json.loads(text)["problems"]] == [name]
     pairsift.curate(listed, out, **OPTIONS)
-    assert len(web.image_requests()) == fetched and pairsift.check(out).ok
+    assert len(web.image_requests()) == fetched
+    assert pairsift.check(out).ok
     assert [(row["uid"], row.get("reason")) for row in dataset_rows(out)] == before
 
 

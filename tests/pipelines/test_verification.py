@@ -63,7 +63,8 @@ def test_tasks_hide_one_known_pair_of_each_kind_among_merged_candidates(batch):
         assert (len(task), roles["positive"], roles["negative"]) == (20, 1, 1)
     items = list(batch.items.values())
     candidates = [(item["image_id"][1:], item["caption_id"][1:]) for item in items if item["role"] == "candidate"]
-    assert len(set(candidates)) == len(candidates) == batch.record.candidates and all(a != b for a, b in candidates)
+    assert len(set(candidates)) == len(candidates) == batch.record.candidates
+    assert all(a != b for a, b in candidates)
     assert len({number % 20 for number, item in enumerate(items) if item["role"] == "positive"}) == 20
     assert max(len(item["proposals"] or ()) for item in items) > 1
     assert all(is_right(item) for item in items if item["role"] == "positive")
@@ -83,12 +84,14 @@ def test_the_same_seed_gives_the_same_batch(proposers, batch, tmp_path):
 
 def test_captions_stay_text_in_every_format(batch):
     caption = next(iter(batch.items.values()))["caption"]
-    assert caption.startswith(HOSTILE) and sheet_rows(batch.public)[0]["caption"] == f"'{caption}"
+    assert caption.startswith(HOSTILE)
+    assert sheet_rows(batch.public)[0]["caption"] == f"'{caption}"
     assert json.loads((batch.public / "label-studio/tasks-1.json").read_text())[0]["data"]["caption_1"] == caption
     assert "HyperText" not in (batch.public / "label-studio/config.xml").read_text()
     with (batch.public / "mturk/tasks.csv").open(encoding="ascii") as file:
         task = next(csv.DictReader(file))
-    assert not set(task["caption_1"]) & set('<"=$') and html.unescape(task["caption_1"]) == caption.replace("\x1b", "")
+    assert not set(task["caption_1"]) & set('<"=$')
+    assert html.unescape(task["caption_1"]) == caption.replace("\x1b", "")
     assert set(re.findall(r"\$\{(\w+)\}", (batch.public / "mturk/template.html").read_text())) < task.keys()
 
 
@@ -105,7 +108,8 @@ def test_with_a_fifth_guessing_98_percent_of_labels_are_right(batch, tmp_path, a
         if not report["tasks_again"]:
             break
     assert right >= 0.98
-    assert len(labels) > 0.99 * batch.record.candidates and report["agreement"]["alpha"] > 0.6
+    assert len(labels) > 0.99 * batch.record.candidates
+    assert report["agreement"]["alpha"] > 0.6
     assert {row["annotator"] for row in report["annotators"] if not row["trusted"]} == {
         f"simulated {n}" for n in range(4)
     }
@@ -116,11 +120,11 @@ def test_expanded_labels_are_read_by_eval_by_the_package_and_by_the_next_batch(p
     report = pairsift.verify_import(batch.root, sheet, output=out)
     before = bytes_in(out)
     assert "positives only it proposed" in run(capsys, "verify", "import", batch.root, sheet, "-o", out)[1]
-    assert len(bytes_in(out)) == len(before) and json.loads((out / "report.json").read_text()) == report
+    assert len(bytes_in(out)) == len(before)
+    assert json.loads((out / "report.json").read_text()) == report
     sharp = report["bias"][0]
-    assert sharp["only_its_own"] > 0 and report["positive"] == sum(
-        pq.read_table(out / "positives.parquet")["added"].to_pylist()
-    )
+    assert sharp["only_its_own"] > 0
+    assert report["positive"] == sum(pq.read_table(out / "positives.parquet")["added"].to_pylist())
     ours = pairsift.eval(proposers[0], positives=out)
     assert (ours["t2i"]["map@r"] + ours["i2t"]["map@r"]) / 2 == pytest.approx(sharp["with"]["map@r"], abs=0.1)
 
@@ -143,7 +147,8 @@ def test_expanded_labels_are_read_by_eval_by_the_package_and_by_the_next_batch(p
         {(i["image_id"], i["caption_id"]) for i in each.items.values() if i["role"] == "candidate"}
         for each in (batch, Batch(tmp_path / "next"))
     ]
-    assert asked[1] and not asked[0] & asked[1]
+    assert asked[1]
+    assert not asked[0] & asked[1]
 
 
 def test_strict_labels_and_a_known_pair_that_most_fail(batch, tmp_path):
@@ -158,7 +163,8 @@ def test_strict_labels_and_a_known_pair_that_most_fail(batch, tmp_path):
         pairsift.verify_import(batch.root, sheet, output=tmp_path / "out", strict=how) for how in (False, True)
     )
     assert (lenient["known_pairs_set_aside"], lenient["tasks_set_aside"], lenient["labelled"]) == (1, 0, 18)
-    assert lenient["positive"] > 0 == strict["positive"] and lenient["tasks_again"] == batch.record.tasks - 1
+    assert lenient["positive"] > 0 == strict["positive"]
+    assert lenient["tasks_again"] == batch.record.tasks - 1
 
 
 def test_every_source_gives_the_same_answers(batch, tmp_path):
@@ -197,7 +203,8 @@ def test_foreign_unknown_and_contradictory_answers_are_reported(batch, tmp_path)
     odd = [("p0", 1), (first, "yes"), (second, 1), (second, 4), (third, "")]
     sheet = write_answers(tmp_path / "a.csv", [("a", *row) for row in odd + rest])
     report = pairsift.verify_import(batch.root, sheet, output=tmp_path / "out")
-    assert report["answers"] == 17 and len(report["problems"]) == 3
+    assert report["answers"] == 17
+    assert len(report["problems"]) == 3
     for path, message in [
         (write_answers(sheet, [("a", "p0", 1)]), "another batch"),
         (batch.public / "answers.csv", "no answers"),
@@ -261,7 +268,8 @@ def test_the_audits_intervals_cover_the_true_precision_95_times_in_100():
     covered = np.array(
         [[p["low"] <= true <= p["high"] for p, true in zip(points, exact, strict=True)] for points in trials]
     )
-    assert 0.935 <= covered.mean() <= 0.965 and covered.mean(axis=0).min() > 0.9
+    assert 0.935 <= covered.mean() <= 0.965
+    assert covered.mean(axis=0).min() > 0.9
 
 
 def test_an_audit_finds_the_lowest_threshold_that_is_precise_enough(proposers, tmp_path, capsys):
@@ -276,5 +284,6 @@ def test_an_audit_finds_the_lowest_threshold_that_is_precise_enough(proposers, t
     )
     sheet = write_answers(tmp_path / "a.csv", crowd.answer(audit, audit.public, 1))
     threshold = pairsift.verify_import(audit.root, sheet, output=tmp_path / "out")["audit"]["threshold"]
-    assert threshold == pytest.approx(middle, abs=0.011) and "<svg" in (tmp_path / "out/audit.svg").read_text()
+    assert threshold == pytest.approx(middle, abs=0.011)
+    assert "<svg" in (tmp_path / "out/audit.svg").read_text()
     assert f"{threshold} is the lowest" in run(capsys, "verify", "import", audit.root, sheet, "-o", tmp_path / "out")[1]

@@ -87,7 +87,8 @@ def test_a_cluster_on_s3_keeps_the_same_rows_as_one_worker_though_a_worker_dies(
         gate.set()
         assert job.result().rows == 24
     assert pairsift.sql(bucket / "out", ROWS) == pairsift.sql(tmp_path / "one", ROWS)
-    assert pairsift.check(bucket / "out").ok and not (bucket / "out/staging").exists()
+    assert pairsift.check(bucket / "out").ok
+    assert not (bucket / "out/staging").exists()
 
 
 def test_every_pipeline_runs_on_the_cluster_and_the_store(cluster, bucket, tmp_path, monkeypatch):
@@ -104,7 +105,8 @@ def test_every_pipeline_runs_on_the_cluster_and_the_store(cluster, bucket, tmp_p
     assert pairsift.search(bucket / "all", "a cat")[0]["caption"] == CAT
     (tmp_path / "list.txt").write_text("in/1.png")
     assert pairsift.remove(bucket / "all", tmp_path / "list.txt", yes=True, **there).pairs == 1
-    assert pairsift.check(bucket / "all").pairs == 5 and pairsift.eval(bucket / "all")["t2i"]["queries"] == 5
+    assert pairsift.check(bucket / "all").pairs == 5
+    assert pairsift.eval(bucket / "all")["t2i"]["queries"] == 5
 
     monkeypatch.setattr(building, "EXACT_UP_TO", 100)
     images, texts = synthetic(1200, seed=0)
@@ -138,16 +140,17 @@ def test_a_run_on_s3_resumes(web, listed, store, cluster, bucket, tmp_path, monk
             pairsift.curate(listed, bucket, **OPTIONS)
         run.kill() if fault == "driver killed" else way.close()
         gate.set()
-        assert "Traceback" not in run.communicate(timeout=200)[1] and run.returncode
+        assert "Traceback" not in run.communicate(timeout=200)[1]
+        assert run.returncode
     monkeypatch.setattr(locking, "LEASE_SECONDS", 1)
     pairsift.curate(listed, bucket, **OPTIONS)
-    assert pairsift.sql(bucket, ROWS) == pairsift.sql(tmp_path / "calm", ROWS) and pairsift.check(bucket).ok
+    assert pairsift.sql(bucket, ROWS) == pairsift.sql(tmp_path / "calm", ROWS)
+    assert pairsift.check(bucket).ok
 
 
 def test_on_a_store_one_writer_wins_and_a_replaced_run_writes_no_plan(bucket):
-    assert [create_once(bucket / ".once", text) for text in "ab"] == [True, False] and (
-        bucket / ".once"
-    ).read_text() == "a"
+    assert [create_once(bucket / ".once", text) for text in "ab"] == [True, False]
+    assert (bucket / ".once").read_text() == "a"
     with locking.lock(bucket, bucket), pytest.raises(PairsiftError, match="taken over"):
         (bucket / ".leases/2").write_text("")
         locking.require_lease(bucket)
@@ -160,7 +163,9 @@ def test_a_disk_that_fills_is_a_clear_error_and_the_run_resumes(web, listed, tmp
         "curate", listed, *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
     )
     errors = run.communicate()[1]
-    assert run.returncode and "too large" in errors and "Traceback" not in errors
+    assert run.returncode
+    assert "too large" in errors
+    assert "Traceback" not in errors
     assert pairsift.curate(listed, tmp_path / "out", **OPTIONS | {"shard_size": 12, "threshold": None}).kept == 21
     assert pairsift.check(tmp_path / "out").ok
 
@@ -176,7 +181,8 @@ def test_an_image_that_kills_the_decoder_becomes_a_reject(web, listed, tmp_path,
     flags += ["--threshold", "none"] if command == "curate" else []
     assert start(command, listed, *flags, env=os.environ | {"PYTHONPATH": str(tmp_path)}).wait() == 0
     rows = (dataset_rows if command == "curate" else downloaded_rows)(tmp_path / "out")
-    assert outcomes(rows)[4] == "decoder_crash" and outcomes(rows).count("kept") == 20
+    assert outcomes(rows)[4] == "decoder_crash"
+    assert outcomes(rows).count("kept") == 20
     assert rows[4]["sha256"] == hashlib.sha256(b"deadly").hexdigest()
 
 

@@ -66,7 +66,8 @@ def test_killed_at_any_moment_it_gives_the_same_rows_and_redoes_no_shard(web, tm
         run.communicate()
         assert not {int(path[1:]) // 4 for path in web.image_requests()} & done
     rows, calm = dataset_rows(out), dataset_rows(tmp_path / "calm")
-    assert essentials(rows) == essentials(calm) and {"kept", "low_similarity", "not_found"} == set(outcomes(rows))
+    assert essentials(rows) == essentials(calm)
+    assert {"kept", "low_similarity", "not_found"} == set(outcomes(rows))
     assert [row["similarity"] for row in rows] == pytest.approx([row["similarity"] for row in calm], abs=0.005)
     assert all(pixels(stored_image(out, row)).size == (120, 90) for row in rows if "reason" not in row)
     assert not (out / "staging").exists()
@@ -90,7 +91,8 @@ def test_a_stopped_run_leaves_no_process_and_resumes(web, tmp_path, listed, work
     wait_until(lambda: web.requests("/20"))
     children = psutil.Process(run.pid).children(recursive=True)
     run.send_signal(stop)
-    assert "Traceback" not in run.communicate(timeout=60)[1] and run.returncode != 0
+    assert "Traceback" not in run.communicate(timeout=60)[1]
+    assert run.returncode != 0
     wait_until(lambda: not any(child.is_running() and child.status() != "zombie" for child in children))
     gate.set()
     pairsift.download(listed, tmp_path / "out", shard_size=12, allow_private_hosts=True)

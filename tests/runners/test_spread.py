@@ -36,7 +36,8 @@ def notes(tmp_path, placement, count):
 def test_a_portable_runner_spreads_tasks_over_processes_that_share_the_machine(tmp_path):
     found = notes(tmp_path, choose_placement(RunOptions(**PORTABLE), 40, 1), 40)
     by_process = Counter((note["pid"], note["number"]) for note in found)
-    assert sorted(number for _, number in by_process) == [0, 1] and min(by_process.values()) >= 10
+    assert sorted(number for _, number in by_process) == [0, 1]
+    assert min(by_process.values()) >= 10
     assert {note["cores"] for note in found} == {note["blas"] for note in found} == {max(1, cpu_count() // 2)}
 
 
@@ -49,7 +50,8 @@ def test_a_portable_runners_processes_keep_the_same_rows(tmp_path):
     pairsift.curate(photos, tmp_path / "spread", **options, **PORTABLE)
     pairsift.curate(photos, tmp_path / "here", **options)
     spread, here = (dataset_rows(tmp_path / name) for name in ("spread", "here"))
-    assert [row["uid"] for row in spread] == [row["uid"] for row in here] and len(here) == 12
+    assert [row["uid"] for row in spread] == [row["uid"] for row in here]
+    assert len(here) == 12
     assert [row["similarity"] for row in spread] == pytest.approx([row["similarity"] for row in here], abs=1e-5)
 
 

@@ -56,7 +56,8 @@ def test_a_small_subset_fetches_only_its_own_images(sent, bucket, tmp_path):
     pairsift.curate(photos, bucket)
     before = sent()
     pairsift.select(bucket, tmp_path / "subset", sample=3)
-    assert sent() - before < (bucket / "images/00000.tar").stat().st_size / 3 and pairsift.check(tmp_path / "subset").ok
+    assert sent() - before < (bucket / "images/00000.tar").stat().st_size / 3
+    assert pairsift.check(tmp_path / "subset").ok
 
 
 def test_any_reads_give_the_files_bytes(bucket):
@@ -92,11 +93,13 @@ def test_a_gallery_reloads_only_after_a_change_and_another_machine_forgets_a_tak
         elsewhere.setenv("XDG_CACHE_HOME", str(other := tmp_path / "another machine"))
         gallery = pairsift.Gallery(bucket)
         assert gallery.search_vectors(images[77], "images")[0][0]["caption"] == "caption 0/77"
-    assert (opened := gallery.dataset) is gallery.dataset and b"caption 0/77" in bytes_in(other)
+    assert (opened := gallery.dataset) is gallery.dataset
+    assert b"caption 0/77" in bytes_in(other)
     (tmp_path / "list.txt").write_text("http://a.test/0/77")
     pairsift.remove(bucket, tmp_path / "list.txt", yes=True)
     monkeypatch.setenv("XDG_CACHE_HOME", str(other))
-    assert gallery.dataset is not opened and b"caption 0/77" not in bytes_in(other)
+    assert gallery.dataset is not opened
+    assert b"caption 0/77" not in bytes_in(other)
 
 
 @pytest.mark.parametrize("other_writer_wins", [True, False])

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pairsift.schemas import dataset_options, evaluation, gallery_options, options, tables, verification
-from pairsift.schemas.options import Options, flag
+from pairsift.schemas.base import Options, flag
 from pairsift.schemas.reasons import Reason
 
 DOCS = Path(__file__).parents[2] / "docs"
