@@ -166,7 +166,7 @@ def test_json_lines_with_bad_lines_and_shifting_types(tmp_path):
         ("a.csv", f"{A},a cat,7\n", "3 columns and no header"),
         ("a.csv", f"url,caption\n{A},café\n".encode("cp1252"), "not UTF-8"),
         ("a.csv", f"url,caption\n{A},a cat\n".encode("utf-16"), "not UTF-8"),
-        ("a.csv.gz", gzip.compress(b"url,caption\n" * 999)[:-20], "Cannot read"),
+        ("a.csv.gz", gzip.compress(b"url,caption\n" * 999, mtime=0)[:-20], "Cannot read"),
         ("a.parquet", "not parquet", "Cannot read"),
         ("a.tar", "not a tar", "Cannot read"),
         ("a.json", '{"images": [', "Cannot read"),
