@@ -52,12 +52,14 @@ class Copier:
 
     def copy(self, picture: ImageFile, pixels: Pixels, boxes: tuple[Box, ...]) -> Copy:
         """`pixels` may have been decoded at a reduced scale."""
-        if boxes:
-            pixels = np.asarray(blur_boxes(Image.fromarray(pixels), boxes, picture.rotation))
         kind = self._options.encode_format
         try:
-            array = self._resized(pixels, picture) if self.changes_size(picture) else pixels
-            array = cv2.cvtColor(array, cv2.COLOR_RGB2BGR)
+            if boxes:
+                array = np.asarray(blur_boxes(Image.fromarray(picture.srgb(pixels)), boxes, picture.rotation))
+                array = self._scaled(array, picture)
+            else:  # converting fewer pixels is quicker
+                array = picture.srgb(self._scaled(pixels, picture))
+            array = cv2.cvtColor(self._squared(array) if self.changes_size(picture) else array, cv2.COLOR_RGB2BGR)
             fits, data = cv2.imencode(f".{kind}", array, [_QUALITY[kind], self._options.encode_quality])
         except cv2.error as error:
             if error.code == cv2.Error.StsNoMem:
@@ -67,16 +69,20 @@ class Copier:
             raise Rejected(Reason.TOO_MANY_PIXELS, f"too large to store as {kind}")
         return Copy(data.tobytes(), array.shape[1], array.shape[0])
 
-    def _resized(self, array: Any, picture: ImageFile) -> Any:
-        options, scale, size = self._options, self.scale(picture), self._options.image_size
+    def _scaled(self, array: Any, picture: ImageFile) -> Any:
+        options, scale = self._options, self.scale(picture)
         width, height = (max(1, round(side * scale)) for side in picture.upright_size)
-        if (height, width) != array.shape[:2]:
-            name = options.downscale_interpolation if scale < 1 else options.upscale_interpolation
-            array = cv2.resize(array, (width, height), interpolation=_FILTERS[name])
-        if options.resize_mode == "center_crop":
+        if not self.changes_size(picture) or (height, width) == array.shape[:2]:
+            return array
+        name = options.downscale_interpolation if scale < 1 else options.upscale_interpolation
+        return cv2.resize(array, (width, height), interpolation=_FILTERS[name])
+
+    def _squared(self, array: Any) -> Any:
+        mode, size, (height, width) = self._options.resize_mode, self._options.image_size, array.shape[:2]
+        if mode == "center_crop":
             top, left = (height - size) // 2, (width - size) // 2
             return array[top : top + size, left : left + size]
-        if options.resize_mode == "border":
+        if mode == "border":
             top, left = (size - height) // 2, (size - width) // 2
             margins = (top, size - height - top, left, size - width - left)
             return cv2.copyMakeBorder(array, *margins, cv2.BORDER_CONSTANT, value=(255, 255, 255))

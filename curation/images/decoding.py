@@ -1,22 +1,25 @@
 """Bytes to pixels as a browser shows them, with the size checked from the header first."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from pairsift.curation.images.colours import profile_of, to_srgb
+from pairsift.curation.images.formats import open_image, repaired
 from pairsift.schemas.errors import first_line, is_shortage
 from pairsift.schemas.reasons import Reason, Rejected
 
 # Height, width, and red, green and blue.
 Pixels = NDArray[np.uint8]
 
-# Pillow knows many more, and hands some to other programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP", "TIFF")
+Output = TypeVar("Output")
 MAX_ASPECT = 100
 _AMPLE_BYTES = 256 << 20
 _GRID, _TO_ONE_NUMBER = np.arange(1, 32, 2), np.array([1 << 16, 1 << 8, 1])
@@ -35,12 +38,15 @@ class ImageFile:
     """An image file whose header has passed the safety limits."""
 
     def __init__(self, data: bytes, max_pixels: int, is_copy: bool = False) -> None:
-        self.data, self.pixel_count = data, 0
+        self.data, self._decodable, self.pixel_count = data, data, 0
         with self._blaming_the_file():
-            image = self._open()
+            image = self._or_repaired(self._open)
+            self._profile = profile_of(image)
             self.shorter_side, self.longer_side = sorted(image.size)
             self.is_plain_jpeg = _is_plain_jpeg(image)
             size = f"{image.width}x{image.height}"
+        if image.mode == "F":
+            raise Rejected(Reason.NOT_AN_IMAGE, "its pixels are floating-point numbers, which have no fixed range")
         self._undecoded: Image.Image | None = image
         self.pixel_count = self.shorter_side * self.longer_side
         if self.pixel_count > max_pixels:
@@ -55,17 +61,33 @@ class ImageFile:
     def pixels(self, scale: float = 1.0) -> Pixels:
         """Upright RGB. With `scale`, a JPEG may be decoded smaller, but not below that share of its size."""
         with self._blaming_the_file():
-            image, self._undecoded = self._undecoded or self._open(), None
-            width, height = image.size
-            if scale <= 0.5:
-                image.draft(None, (int(width * scale) + 1, int(height * scale) + 1))
-            shown = self._as_sound_jpeg(image)
-            if shown is None:
-                image.decodermaxblock = len(self.data)  # type: ignore[attr-defined]  # in one pass
-                image.load()
-                self.rotation = _rotation(image)
-                flat = _on_white(image)
-                shown = np.asarray(flat if self.rotation is None else flat.transpose(self.rotation))
+            return self._or_repaired(partial(self._decode, scale))
+
+    def srgb(self, pixels: Pixels) -> Pixels:
+        """What `pixels` gave, at any size, in the colours that a browser shows."""
+        if self._profile is None or (transform := to_srgb(self._profile)) is None:
+            return pixels
+        image = Image.fromarray(pixels)
+        if transform.input_mode == "CMYK":  # RGB no longer says which inks there were
+            with self._blaming_the_file():
+                if (inks := self._open()).mode != "CMYK":
+                    return pixels
+                inks.draft(None, (max(image.size),) * 2)
+                image = (inks if self.rotation is None else inks.transpose(self.rotation)).resize(image.size)
+        return np.asarray(transform.apply(image.convert(transform.input_mode)))
+
+    def _decode(self, scale: float) -> Pixels:
+        image, self._undecoded = self._undecoded or self._open(), None
+        width, height = image.size
+        if scale <= 0.5 and image.format != "HEIF":  # whose thumbnail could show anything
+            image.draft(None, (int(width * scale) + 1, int(height * scale) + 1))
+        shown = self._as_sound_jpeg(image)
+        if shown is None:
+            image.decodermaxblock = len(self.data)  # type: ignore[attr-defined]  # in one pass
+            image.load()
+            self.rotation = _rotation(image)
+            flat = _on_white(image)
+            shown = np.asarray(flat if self.rotation is None else flat.transpose(self.rotation))
         sides = (self.longer_side, self.shorter_side)
         self.upright_size = sides if shown.shape[1] >= shown.shape[0] else sides[::-1]
         if shown.shape[1] == shown.shape[0] and self.rotation not in _SWAPS_SIDES:
@@ -82,13 +104,22 @@ class ImageFile:
         smallest = {"min_width": image.width, "min_height": image.height} if is_reduced else {}
         room = np.empty((image.height, image.width, 3), np.uint8)  # no more than the size that passed the limits
         try:
-            pixels: Pixels = simplejpeg.decode_jpeg(self.data, buffer=room, strict=True, **smallest)
+            pixels: Pixels = simplejpeg.decode_jpeg(self._decodable, buffer=room, strict=True, **smallest)
         except ValueError:
             return None
         return pixels if pixels.shape[1::-1] == image.size else None
 
     def _open(self) -> Image.Image:
-        return Image.open(io.BytesIO(self.data), formats=FORMATS)
+        return open_image(io.BytesIO(self._decodable))
+
+    def _or_repaired(self, read: Callable[[], Output]) -> Output:
+        try:
+            return read()
+        except (OSError, SyntaxError, ValueError):
+            if self._decodable is not self.data or (whole := repaired(self.data)) is None:
+                raise
+        self._decodable = whole
+        return read()
 
     @contextmanager
     def _blaming_the_file(self) -> Iterator[None]:
