@@ -1,7 +1,8 @@
-"""A UTF-8 text file, gzipped or not, as blocks of lines."""
+"""A UTF-8 text file, gzipped or not, or a workbook, as blocks of lines."""
 
 import codecs
 import gzip
+import io
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairsift.curation.io.files import open_file
+from pairsift.curation.io.workbooks import WORKBOOK_SUFFIXES, workbook_as_csv
 from pairsift.schemas.errors import PairsiftError
 
 BLOCK_BYTES = 4_000_000
@@ -24,6 +26,9 @@ def format_suffix(path: Path) -> str:
 
 @contextmanager
 def open_binary(path: Path) -> Iterator[gzip.GzipFile | IO[bytes]]:
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        yield io.BytesIO(workbook_as_csv(path))
+        return
     with open_file(path) as file:
         yield gzip.GzipFile(fileobj=file) if path.suffix.lower() == ".gz" else file
 

@@ -23,7 +23,7 @@ from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import InputOptions
 
 _LIST_SUFFIXES = {".parquet", ".csv", ".tsv", ".jsonl", ".ndjson", ".json"}
-_UNREAD_SUFFIXES = {".xlsx", ".xls", ".ods", ".numbers", ".zip", ".tgz", ".bz2", ".xz", ".zst"}
+_UNREAD_SUFFIXES = {".xls", ".ods", ".numbers", ".zip", ".tgz", ".bz2", ".xz", ".zst"}
 # The top-level names in a download or a dataset.
 _WRITTEN = re.compile(
     r"\d{5,}(\.tar|\.parquet|_stats\.json)?"

@@ -97,8 +97,8 @@ def read_answers(path: Path, items: Container[str], problems: list[str]) -> Answ
 
 
 def _open(path: Path, problems: list[str]) -> tuple[str, Iterator[RawAnswer]]:
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise PairsiftError(f"Cannot read {path}. Save it as CSV.")
+    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise PairsiftError(f"Cannot read {path}. Save it as CSV or .xlsx.")
     if path.suffix.lower() == ".jsonl" and path.is_file():
         return "log", (RawAnswer(*key, str(answer)) for key, (answer, _) in read_log(path).items())
     lines = read_lines(path)
@@ -151,7 +151,7 @@ def _from_mturk(records: list[dict[str, str]], path: Path, problems: list[str]) 
 def _from_sheet(records: list[dict[str, str]], path: Path) -> Iterator[RawAnswer]:
     """People write their name once, or put it in the file's name."""
     names = {folded(record.get("annotator", "")) for record in records} - {""}
-    if not names and path.name.lower() == SHEET and any(record["answer"] for record in records):
+    if not names and path.stem.lower() == Path(SHEET).stem and any(record["answer"] for record in records):
         raise PairsiftError(
             f"{path} does not say who answered. Write a name under annotator, or name the file after them."
         )
