@@ -1,10 +1,11 @@
-"""CSV, TSV and plain lists, read so that a stray quote can never move a caption to another URL.
+"""CSV, TSV and plain lists, read so that a stray quote does not move a caption to another URL.
 
 Most lines are plainly one row, and Arrow parses those in bulk. The few others are settled one by one.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -44,10 +45,10 @@ def parse_lines(lines: pa.Array, count: int, dialect: Dialect) -> tuple[pa.Table
         urls = pc.replace_substring_regex(own.filter(~blank), r'^\s*"(.*)"\s*$', r"\1")
         return pa.table([urls], names=dialect.names), count
     simple = pc.match_substring_regex(own, _simple_line(dialect)).to_numpy(zero_copy_only=False) & ~blank
-    starts, rows, used = [], [], 0
+    starts, rows, used, is_valid_csv = [], [], 0, cache(partial(_is_valid_csv, lines, count, dialect))
     for start in np.flatnonzero(~simple & ~blank).tolist():
         if start >= used:
-            cells, used = _settle_row(lines, start, dialect)
+            cells, used = _settle_row(lines, start, dialect, is_valid_csv)
             simple[start:used] = False
             starts.append(start)
             rows.append(cells)
@@ -83,11 +84,13 @@ def _parse_simple(lines: pa.Array, dialect: Dialect) -> pa.Table:
     return table.append_column(PROBLEM, pa.nulls(len(table), pa.string()))
 
 
-def _settle_row(lines: pa.Array, start: int, dialect: Dialect) -> tuple[list[str | None], int]:
+def _settle_row(
+    lines: pa.Array, start: int, dialect: Dialect, is_valid_csv: Callable[[], bool]
+) -> tuple[list[str | None], int]:
     """A row's cells and its problem, if any, and the line after it."""
     separator, width = dialect.separator or "", len(dialect.names)
     line = lines[start].as_py()
-    if joined := _row_over_several_lines(lines, start, dialect):
+    if joined := _row_over_several_lines(lines, start, dialect, is_valid_csv):
         return [*joined[0], None], joined[1]
     cells = _fitted(split_cells(line, separator), width)
     literal = line.split(separator)
@@ -99,8 +102,10 @@ def _settle_row(lines: pa.Array, start: int, dialect: Dialect) -> tuple[list[str
     return [*cells[:width], problem[:300]], start + 1
 
 
-def _row_over_several_lines(lines: pa.Array, start: int, dialect: Dialect) -> tuple[list[str], int] | None:
-    """A quoted cell may hold line breaks, but it may not swallow a line that is a row in its own right."""
+def _row_over_several_lines(
+    lines: pa.Array, start: int, dialect: Dialect, is_valid_csv: Callable[[], bool]
+) -> tuple[list[str], int] | None:
+    """A quoted cell may hold line breaks, but only in valid CSV may it hold a line that looks like a row."""
     separator, width = dialect.separator or "", len(dialect.names)
     text = lines[start].as_py()
     if not _opens_cell(text, separator):
@@ -109,13 +114,23 @@ def _row_over_several_lines(lines: pa.Array, start: int, dialect: Dialect) -> tu
     for end in range(start + 1, min(len(lines), start + MAX_LINES_IN_ROW)):
         line = lines[end].as_py()
         rows_seen += _is_row(line, dialect)
-        if rows_seen > 1:
+        if rows_seen > 1 and not is_valid_csv():
             return None
         text += "\n" + line
         if '"' in line and not _opens_cell(text, separator):
             cells = _fitted(split_cells(text, separator), width)
             return (cells, end + 1) if len(cells) == width and _breaks_are_quoted(text, separator) else None
     return None
+
+
+def _is_valid_csv(lines: pa.Array, count: int, dialect: Dialect) -> bool:
+    """Whether the rows that start in the first `count` lines follow RFC 4180. TSV is usually written with no quoting."""
+    if dialect.separator == "\t":
+        return False
+    separator, text = re.escape(dialect.separator or ""), "\n".join([*lines.to_pylist(), ""])
+    cell = rf'(?:"(?:[^"]++|"")*+"|[^"{separator}\n]*+)'
+    valid = re.match(rf"(?:{cell}(?:{separator}{cell}){{{len(dialect.names) - 1},}}+\n|\n)*+", text)
+    return valid is not None and valid[0].count("\n") >= count
 
 
 def _opens_cell(text: str, separator: str) -> bool:

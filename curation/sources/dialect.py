@@ -15,6 +15,9 @@ from pairsift.schemas.errors import PairsiftError
 SEPARATORS = ("\t", ",", ";", "|")
 MAX_TITLE_LINES = 30
 _IMAGE_ENDINGS = tuple(IMAGE_SUFFIXES)
+# Flickr8k and Flickr30k number an image's captions: 1.jpg#0.
+NUMBERED_IMAGE = rf"(?i)((?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))}))(?:#\d+)?$"
+_IMAGE_NAME = re.compile(NUMBERED_IMAGE)
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 
@@ -34,7 +37,7 @@ def is_url(cell: str) -> bool:
 
 def is_locator(cell: str) -> bool:
     """Whether a cell looks like a URL or the path of an image."""
-    return is_url(cell) or cell.strip(' "').lower().endswith(_IMAGE_ENDINGS)
+    return is_url(cell) or bool(_IMAGE_NAME.search(cell.strip(' "')))
 
 
 @cache
@@ -92,13 +95,17 @@ def find_dialect(lines: Sequence[str], url_col: str | None, label: str) -> Diale
         return Dialect(separator if len(names) > 1 else None, names, position, found.line + 1, spaced)
     if not body:
         return _unknown_header(*numbered[0])
-    dialect = _headerless([line for _, line in body], body[0][0], label)
-    if above and dialect.separator:
-        header = _unknown_header(*above[-1])
-        named = [cell for cell in split_cells(above[-1][1], dialect.separator) if cell.strip()]
-        if len(named) == len(dialect.names):
-            return header  # the error about its columns will list them
-    return dialect
+    if above and _names_columns_of(above[-1][1], body[0][1]):
+        return _unknown_header(*above[-1])  # the error about its columns will list them
+    return _headerless([line for _, line in body], body[0][0], label)
+
+
+def _names_columns_of(line: str, row: str) -> bool:
+    separator = max(SEPARATORS, key=line.count)
+    named, cells = sum(bool(cell.strip()) for cell in split_cells(line, separator)), split_cells(row, separator)
+    return max(2, len(_without_empty_end(cells))) <= named <= len(cells) and (
+        separator == "\t" or not _is_one_url(cells)
+    )
 
 
 def _holds_locator(line: str) -> bool:

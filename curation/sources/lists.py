@@ -16,7 +16,7 @@ from pairsift.curation.io.parquet import BATCH_ROWS
 from pairsift.curation.io.tables import as_text
 from pairsift.curation.io.text_lines import line_blocks, open_binary
 from pairsift.curation.sources.columns import PROBLEM, URL_NAMES, Columns, find_column, records_table, source_name
-from pairsift.curation.sources.dialect import is_locator, is_url
+from pairsift.curation.sources.dialect import NUMBERED_IMAGE, is_locator, is_url
 from pairsift.curation.sources.local_files import MarkReader
 from pairsift.curation.sources.source import NotAList, Source
 from pairsift.schemas.errors import first_line
@@ -57,7 +57,7 @@ def _with_marks(rows: pa.Table, root: Path, marks_of: MarkReader) -> pa.Table:
     paths = pc.replace_substring(rows["url"], "\\", "/")
     prefix = f"{root.as_posix()}/"
     paths = pc.if_else(pc.starts_with(paths, prefix), pc.utf8_slice_codeunits(paths, len(prefix)), paths)
-    paths = pc.replace_substring_regex(paths, r"^(\./)+", "")
+    paths = pc.replace_substring_regex(pc.replace_substring_regex(paths, r"^(\./)+", ""), NUMBERED_IMAGE, r"\1")
     distinct = pc.unique(paths)
     marks = pa.array(marks_of(distinct.to_pylist()), pa.string())
     rows = rows.set_column(rows.schema.get_field_index("url"), "url", paths)
