@@ -2,13 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
 
-from pairsift.curation.io.scratch import remove_abandoned_scratch
+from pairsift.curation.io.scratch import remove_abandoned_scratch, scratch_folder
 from pairsift.progress_bar import ProgressBar
 from pairsift.schemas.base import PathLike
 from pairsift.schemas.errors import PairsiftError, first_line, is_out_of_memory, is_storage_error
+from pairsift.schemas.inputs import TableInput
+from pairsift.schemas.options import InputOptions
 
+Settings = TypeVar("Settings", bound=InputOptions)
 Inputs = PathLike | Sequence[PathLike]
+InputsOrTables = PathLike | TableInput | Sequence[PathLike | TableInput]
 
 
 @contextmanager
@@ -39,3 +45,19 @@ def names(inputs: Inputs) -> list[str]:
 
 def announce(address: str) -> None:
     print(f"Serving at {address} (Ctrl-C stops it)", flush=True)
+
+
+@contextmanager
+def as_files(inputs: InputsOrTables, options: Settings) -> Iterator[tuple[list[str], Settings]]:
+    """Tables in memory become temporary files. Their paths then start from the current folder, unless `root` is set."""
+    given = list(inputs) if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs]
+    if not (tables := [each for each in given if isinstance(each, TableInput)]):
+        yield list(map(str, given)), options
+        return
+    from pairsift.curation.sources.frames import save_table
+
+    if len(tables) < len(given) and not options.root:
+        raise PairsiftError("Give tables and files in separate calls, or set `root` for the paths in all of them.")
+    with scratch_folder() as scratch:
+        paths = [str(save_table(each, scratch) if isinstance(each, TableInput) else each) for each in given]
+        yield paths, options.model_copy(update={"root": options.root or str(Path.cwd())})

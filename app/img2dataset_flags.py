@@ -7,6 +7,7 @@ from typing import Any
 
 from pairsift.schemas.base import flag, flags_as_keywords
 from pairsift.schemas.errors import OptionError, PairsiftError, given_twice
+from pairsift.schemas.inputs import TableInput
 
 _RENAMED = {
     "url_list": "inputs",
@@ -36,7 +37,7 @@ _UNSUPPORTED = {
 
 def set_once(options: dict[str, Any], name: str, value: object) -> None:
     """A value from the command line may be text in one spelling and a number in the other."""
-    if str(options.setdefault(name, value)) != str(value):
+    if (first := options.setdefault(name, value)) is not value and str(first) != str(value):
         raise given_twice("The input" if name == "inputs" else flag(name), options[name], value)
 
 
@@ -50,9 +51,13 @@ def translate(options: dict[str, Any]) -> dict[str, Any]:
             if len(value) != 2 or value[1] != "sha256":
                 raise PairsiftError('--verify_hash takes ["COLUMN", "sha256"]. Other hashes are not checked.')
             set_once(translated, "hash_col", value[0])
-        elif name not in {*_NOT_NEEDED, *_FIXED, "verify_hash"} and value not in (None, float("inf"), [], ()):
+        elif name not in {*_NOT_NEEDED, *_FIXED, "verify_hash"} and _is_given(value):
             set_once(translated, _RENAMED.get(name, name), value)
     return {"output": "images", "output_format": "files"} | translated if "url_list" in options else translated
+
+
+def _is_given(value: object) -> bool:
+    return isinstance(value, TableInput) or value not in (None, float("inf"), [], ())
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:

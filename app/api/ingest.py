@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pairsift.calls import Inputs, names, showing_progress
+from pairsift.calls import Inputs, InputsOrTables, as_files, names, showing_progress
 from pairsift.curation.io.files import location
 from pairsift.img2dataset_flags import translate
 from pairsift.schemas.base import PathLike
@@ -14,13 +14,14 @@ from pairsift.signatures import takes_options
 
 
 @takes_options(CurateOptions)
-def curate(inputs: Inputs, output: PathLike, options: CurateOptions) -> Summary:
+def curate(inputs: InputsOrTables, output: PathLike, options: CurateOptions) -> Summary:
     """Download image-text pairs, score them with CLIP, filter them and write a dataset.
 
-    Calling it again with the same output resumes, and appends any new inputs.
+    Calling it again with the same output resumes, appends any new inputs, and follows the changes in input folders.
 
     Args:
-        inputs: One or more lists of URLs or paths, folders of images, WebDataset tars or globs.
+        inputs: One or more lists of URLs or paths, folders of images, tars, zips or globs. A pandas or
+            Polars DataFrame, an Arrow table or a DuckDB relation is a list too.
         output: The dataset's folder, on this machine or at an s3:// or gs:// address.
 
     Returns:
@@ -30,21 +31,22 @@ def curate(inputs: Inputs, output: PathLike, options: CurateOptions) -> Summary:
         >>> summary = pairsift.curate("pairs.parquet", "dataset", threshold=0.3)
         >>> print(summary.kept, summary.rejects)
     """
-    with showing_progress() as progress:
+    with showing_progress() as progress, as_files(inputs, options) as (paths, settings):
         from pairsift.pipelines import curate as pipeline
 
-        return pipeline.curate(names(inputs), location(output), options, progress)
+        return pipeline.curate(paths, location(output), settings, progress)
 
 
 @takes_options(DownloadOptions, translate)
-def download(inputs: Inputs = (), output: PathLike | None = None, *, options: DownloadOptions) -> Summary:
+def download(inputs: InputsOrTables = (), output: PathLike | None = None, *, options: DownloadOptions) -> Summary:
     """Download and resize images into img2dataset's layout, without scoring them.
 
     Calling it again with the same output resumes. The arguments of `img2dataset.download`, such as `url_list` and
     `output_folder`, are accepted as aliases.
 
     Args:
-        inputs: One or more lists of URLs or paths, folders of images, WebDataset tars or globs.
+        inputs: One or more lists of URLs or paths, folders of images, tars, zips or globs. A pandas or
+            Polars DataFrame, an Arrow table or a DuckDB relation is a list too.
         output: The folder to write.
 
     Returns:
@@ -55,10 +57,10 @@ def download(inputs: Inputs = (), output: PathLike | None = None, *, options: Do
     """
     if output is None:
         raise OptionError("output is required. It is the folder to write.", "Name the output folder with -o.")
-    with showing_progress() as progress:
+    with showing_progress() as progress, as_files(inputs, options) as (paths, settings):
         from pairsift.pipelines import curate as pipeline
 
-        return pipeline.download(names(inputs), location(output), options, progress)
+        return pipeline.download(paths, location(output), settings, progress)
 
 
 @takes_options(ImportOptions)

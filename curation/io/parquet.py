@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pairsift.curation.io.files import arrow_input
-from pairsift.curation.io.tables import distinct_names
+from pairsift.curation.io.tables import plain_table
 
 BATCH_ROWS = 20_000
 # DuckDB holds 2,048 rows of a column at once, several times over and in each thread, but never rows of two groups.
@@ -38,11 +38,7 @@ def read_parquet(path: Path, columns: list[str] | None = None, rows: int = BATCH
     # Buffered reads keep memory flat when a file is one huge row group, as LAION's are.
     with pq.ParquetFile(arrow_input(path), buffer_size=1 << 20, pre_buffer=False) as file:
         for batch in file.iter_batches(rows, columns=columns, use_threads=False):
-            arrays = [
-                column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-                for column in batch.columns
-            ]
-            yield pa.table(arrays, names=distinct_names(batch.schema.names))
+            yield plain_table(batch)
 
 
 def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table:

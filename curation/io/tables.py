@@ -1,7 +1,8 @@
 """Small operations on Arrow tables."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import pyarrow as pa
@@ -31,7 +32,7 @@ def json_text(value: Any) -> str | None:
     return value.hex() if isinstance(value, bytes) else json.dumps(value, default=str, ensure_ascii=False)
 
 
-def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
+def with_columns(table: pa.Table, /, **columns: Any) -> pa.Table:
     """Replace columns, or add them."""
     return pa.table({name: table[name] for name in table.column_names} | columns)
 
@@ -59,3 +60,33 @@ def conform(table: pa.Table, schema: pa.Schema, safe: bool = True) -> pa.Table:
         else:
             columns.append(table[field.name].cast(field.type, safe))
     return pa.table(columns, schema=schema)
+
+
+def plain_table(rows: pa.RecordBatch | pa.Table) -> pa.Table:
+    """With distinct names, and without the dictionaries and views that many of Arrow's functions refuse."""
+    columns = [_plain_column(column) for column in rows.columns]
+    return pa.table(columns, names=distinct_names(rows.schema.names))
+
+
+def _plain_column(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(pa.dictionary(column.type.index_type, _plain_type(column.type)))
+    return column.cast(_plain_type(column.type))
+
+
+def _plain_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return _plain_type(kind.value_type)
+    if "_view" not in str(kind):
+        return kind
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_plain_type(field.type)) for field in kind])
+    if hasattr(kind, "value_type"):
+        return pa.list_(_plain_type(kind.value_type))
+    return pa.string() if kind == pa.string_view() else pa.large_binary()
+
+
+def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
+    """Tables whose columns and types may differ, as JSON can bring new ones at any row."""
+    schema = reduce(widen, (table.schema for table in tables))
+    return pa.concat_tables([conform(table, schema, safe=False) for table in tables])

@@ -7,25 +7,28 @@ from typing import Any
 
 from pairsift.curation.io.files import location
 from pairsift.curation.sources.columns import PROBLEM
-from pairsift.curation.sources.lists import ListSource, json_items, record_tables
-from pairsift.curation.sources.source import NotAList
+from pairsift.curation.sources.json_lists import json_items, record_tables
+from pairsift.curation.sources.lists import ListSource, find_start
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import InputOptions
 
 
-def open_caption_json(path: Path, name: str, options: InputOptions) -> ListSource:
+def is_caption_json(path: Path) -> bool:
     first = next(json_items(path, "images.item"), None)
-    if not isinstance(first, dict) or not ("sentences" in first or "id" in first):
-        raise NotAList(f"{path} is not COCO or Karpathy captions, a JSON array of rows, or JSON Lines.")
-    is_karpathy = "sentences" in first
-    root = _folder_holding(_file_of(first), path, location(options.root) if options.root else None)
-    if root is None and (options.root or "coco_url" not in first):
-        raise PairsiftError(f"Cannot find {_file_of(first)}, which {path} lists. Name the images' folder with --root.")
-    read = _karpathy_records if is_karpathy else _coco_records
-    columns = {"root": root and str(root), "url_col": "path" if root else "url", "caption_col": "caption"}
-    return ListSource(
-        path, name, lambda: record_tables(read(path, root is not None)), options.model_copy(update=columns), True
+    return isinstance(first, dict) and (
+        "sentences" in first or ("id" in first and bool(_file_of(first) != "." or "coco_url" in first))
     )
+
+
+def open_caption_json(path: Path, name: str, options: InputOptions, has_images_beside: bool) -> ListSource:
+    first, root = next(json_items(path, "images.item")), None
+    if not has_images_beside:
+        root = _folder_holding(_file_of(first), path, location(options.root) if options.root else None)
+        if root is None and (options.root or "coco_url" not in first):
+            raise PairsiftError(f"Cannot find {_file_of(first)}, which {path} lists. Name its folder with --root.")
+    read, local = _karpathy_records if "sentences" in first else _coco_records, has_images_beside or root is not None
+    columns = {"root": root and str(root), "url_col": "path" if local else "url", "caption_col": "caption"}
+    return ListSource(path, name, lambda: record_tables(read(path, local)), options.model_copy(update=columns), True)
 
 
 def _file_of(image: dict[str, Any]) -> str:
@@ -39,7 +42,7 @@ def _folder_holding(file: str, path: Path, root: Path | None) -> Path | None:
     if not root and (split := re.search(r"(train|val|test)\d{4}", path.name)):
         above = base.resolve().parent
         candidates += [above / split[0], above / "images" / split[0]]
-    return next((folder for folder in candidates if (folder / file).is_file()), None)
+    return find_start([file], ([folder] for folder in candidates), lambda folder, own: (folder / own).is_file(), path)
 
 
 def _coco_records(path: Path, local: bool) -> Iterator[dict[str, Any]]:

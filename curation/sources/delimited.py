@@ -124,7 +124,7 @@ def _row_over_several_lines(
 
 
 def _is_valid_csv(lines: pa.Array, count: int, dialect: Dialect) -> bool:
-    """Whether the rows that start in the first `count` lines follow RFC 4180. TSV is usually written with no quoting."""
+    """Whether the rows that start in the first `count` lines follow RFC 4180. TSV is seldom quoted."""
     if dialect.separator == "\t":
         return False
     separator, text = re.escape(dialect.separator or ""), "\n".join([*lines.to_pylist(), ""])

@@ -100,7 +100,7 @@ def test_a_copy_is_srgb_and_the_model_sees_what_open_clip_would(kind, boxes):
     assert copy.getpixel((24, 24)) == pytest.approx(RED[::-1], abs=4)
     assert copy.getpixel((0, 0)) == (255, 255, 255)
     assert "icc_profile" not in copy.info
-    assert tuple(shown(data)[30, 30]) == pytest.approx(RED, abs=4)
+    assert shown(data)[30, 30].tolist() == pytest.approx(RED, abs=4)
 
 
 @pytest.mark.parametrize(

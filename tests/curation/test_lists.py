@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 
+import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -17,6 +18,7 @@ from pairsift.curation.io.errors import reading
 from pairsift.curation.sources import delimited
 from pairsift.curation.sources.discovery import open_sources
 from pairsift.schemas.options import InputOptions
+from tests.support.data import lay, small_jpeg, write_workbook
 
 A, B, C = (f"http://a.test/{name}.jpg" for name in "abc")
 
@@ -177,6 +179,93 @@ def test_a_bad_list_gets_one_line_that_names_the_cause(tmp_path, name, content, 
     with pytest.raises(PairsiftError, match=message) as error:
         read(saved(tmp_path, content, name))
     assert "\n" not in str(error.value)
+
+
+PAIRS = [(A, "a cat"), (B, "a dog")]
+RECORDS = [{"url": url, "caption": caption} for url, caption in PAIRS]
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"image_urls": [A, B], "user_ids": [1, 2], "captions": ["a cat", "a dog"]},
+        {"url": {"7": A, "3": B}, "caption": {"3": "a dog", "7": "a cat"}},
+        {"columns": ["url", "text"], "index": [0, 1], "data": PAIRS},
+        {"0": RECORDS[0], "1": RECORDS[1]},
+        {"info": {"url": C}, "url": C, "licences": [{"name": "x"}], "annotations": RECORDS},
+        {"images": RECORDS},
+        {"train": RECORDS[:1], "test": RECORDS[1:]},
+        {A: "a cat", B: {"caption": "a dog"}},
+        [{"url": C, "image_url": url, "title": caption} for url, caption in PAIRS],
+        [{"image": {"src": A, "width": 9}, "sentences": [{"raw": "a cat"}]}, {"image": B, "sentences": ["a dog"]}],
+        [
+            {"url": [url], "conversations": [{"from": "human", "value": "What?"}, {"from": "gpt", "value": caption}]}
+            for url, caption in PAIRS
+        ],
+    ],
+)
+def test_the_same_list_in_each_json_layout(tmp_path, content, indent):
+    assert pairs(read(saved(tmp_path, json.dumps(content, indent=indent), "list.json"))) == PAIRS
+
+
+def test_a_cell_with_several_urls(tmp_path):
+    nested = f"http://a.test/w_1,{C}?u=x,{A}".replace(".jpg?", "?")
+    path = saved(tmp_path, f'Name,Images\none,"{A}, {B}|{C}"\ntwo,"{nested}"\n')
+    assert pairs(read(path, url_col="Images", caption_col="Name")) == [
+        (A, "one"),
+        (B, "one"),
+        (C, "one"),
+        (nested, "two"),
+    ]
+    unclear = [{"url": [A, B], "caption": ["one", "two"]}, {"url": A, "caption": {"en": "one", "de": "eins"}}]
+    assert [row["reason"] for row in read(saved(tmp_path, json.dumps(unclear), "a.json"))] == ["malformed_row"] * 2
+
+
+@given(
+    st.lists(
+        st.lists(st.sampled_from([A, "\n", ",", ";", '"', "a", " "]), max_size=8).map("".join), min_size=1, max_size=6
+    ),
+    st.sampled_from(",;"),
+)
+def test_valid_csv_is_read_as_csv_though_captions_look_like_rows(tmp_path_factory, texts, separator):
+    rows = [(f"http://a.test/{n}.jpg", f"see{text}") for n, text in enumerate(texts)]
+    csv.writer(buffer := io.StringIO(), delimiter=separator).writerows([("url", "caption"), *rows])
+    assert pairs(read(saved(tmp_path_factory.getbasetemp(), buffer.getvalue()))) == rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.jpg#0\ta cat\n1.jpg#1\ta pet, asleep\n",
+        "image_name| comment_number| comment\n1.jpg| 0| a cat\n1.jpg| 1| a pet, asleep\n",
+    ],
+)
+def test_flickrs_caption_files_find_their_images(tmp_path, text):
+    lay(tmp_path, {"Images/1.jpg": small_jpeg()})
+    rows = read(saved(tmp_path, text, "results.token"))
+    assert pairs(rows) == [("1.jpg", "a cat"), ("1.jpg", "a pet, asleep")]
+    assert all(row["mark"] for row in rows)
+
+
+def test_a_header_above_rows_that_end_in_empty_cells(tmp_path):
+    with pytest.raises(PairsiftError, match="its columns are 'Handle', 'Title', 'Photo', 'Note'.*--url-col"):
+        read(saved(tmp_path, f"Handle,Title,Photo,Note\nmug,a cat,{A},\n"))
+
+
+def test_arrow_feather_and_excel(tmp_path):
+    table = pa.Table.from_pylist(RECORDS)
+    polars.from_arrow(table).with_columns(polars.col("caption").cast(polars.Categorical)).write_ipc(
+        tmp_path / "a.feather"
+    )
+    with pa.ipc.new_stream(tmp_path / "a.arrow", table.schema) as writer:
+        writer.write_table(table)
+    write_workbook(tmp_path / "a.xlsx", [["My list"], [], ["URL", "Caption", "n"], [*PAIRS[0], 1.0], PAIRS[1]])
+    for path in tmp_path.iterdir():
+        assert pairs(read(path)) == PAIRS
+    assert read(tmp_path / "a.xlsx")[0]["source_n"] == "1"
+    with pytest.raises(PairsiftError, match="several sheets"):
+        read(write_workbook(tmp_path / "b.xlsx", PAIRS, PAIRS))
 
 
 @given(

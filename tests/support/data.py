@@ -3,11 +3,14 @@
 import csv
 import io
 import json
+import tarfile
 import time
+import zipfile
 from functools import cache
 from pathlib import Path
 
 import duckdb
+import openpyxl
 import pyarrow.parquet as pq
 from PIL import Image, ImageDraw
 
@@ -98,3 +101,36 @@ def wait_until(condition, seconds=90):
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.005)
+
+
+def lay(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
+def pack(path, members):
+    """A tar or a zip of names with their contents, in that order."""
+    members = [(name, content if isinstance(content, bytes) else content.encode()) for name, content in members]
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, content in members:
+                archive.writestr(name, content)
+        return path
+    with tarfile.open(path, "w") as archive:
+        for name, content in members:
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return path
+
+
+def write_workbook(path, *sheets):
+    workbook = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = workbook.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    workbook.save(path)
+    return path
