@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
+from pairsift.schemas.inputs import FolderChanges, UnusedFiles
 from pairsift.schemas.manifest import KEPT
 from pairsift.schemas.reasons import TRANSIENT
 
@@ -42,6 +43,14 @@ class Summary(BaseModel):
     # For `curate` and `download`, if they had work to do. The host is named when the cause is `host`.
     limited_by: Cause | None = None
     limiting_host: str | None = None
+    # The rest is about the inputs of `curate` and `download`: their rows that have no caption,
+    uncaptioned: int = 0
+    # their files that became no row,
+    unused: list[UnusedFiles] = []
+    # what has changed in folders that an earlier run read,
+    changes: FolderChanges = FolderChanges()
+    # and anything else that was left out.
+    notes: list[str] = []
 
     @classmethod
     def of(

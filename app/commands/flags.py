@@ -12,7 +12,7 @@ from pairsift.schemas.base import REPEATABLE, Options, accepted, flag
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
 InputFiles = Annotated[
     list[str],
-    typer.Argument(metavar="INPUT...", help="Lists of URLs or paths, folders of images, WebDataset tars or globs."),
+    typer.Argument(metavar="INPUT...", help="Lists of URLs or paths, folders of images, tars, zips or globs."),
 ]
 DatasetFolder = Annotated[str, typer.Argument(metavar="DATASET", help="A dataset's folder, as made by curate.")]
 DatasetFolders = Annotated[

@@ -3,10 +3,12 @@
 from rich.console import Console
 from rich.table import Table
 
+from pairsift.cli_text import printable
 from pairsift.schemas.reasons import LIST_REASONS, TRANSIENT, Reason
 from pairsift.schemas.summary import Cause, Summary
 
 _NOT_REACHED = TRANSIENT | {Reason.PRIVATE_ADDRESS, Reason.BAD_URL, Reason.BLOCKED_DOMAIN, Reason.NO_SUCH_HOST}
+_FILES_SHOWN = 3
 _LIMITS = {
     Cause.HOST: "the rate limit for one host, {host}",
     Cause.NETWORK: "waiting for the network",
@@ -55,9 +57,26 @@ def print_summary(summary: Summary) -> None:
         print(f"Wrote {summary.output} in {summary.seconds:,.1f} s.")
         if summary.limited_by:
             print(f"Its speed was limited by {_LIMITS[summary.limited_by].format(host=summary.limiting_host)}.")
-    else:
+    elif not summary.changes.gone:
         print(f"{summary.output} was already complete.")
+    _print_inputs(summary)
     if summary.transient:
         print(f"{summary.transient:,} of the failures may be temporary. Add --retry-failed to try them again.")
     if Reason.PRIVATE_ADDRESS in summary.rejects:
         print("Private addresses were refused. If those servers are yours, add --allow-private-hosts.")
+
+
+def _print_inputs(summary: Summary) -> None:
+    if changes := [f"{count:,} {name}" for name, count in summary.changes if count and name != "gone"]:
+        print(f"Since the last run: {', '.join(changes)}.")
+    if gone := summary.changes.gone:
+        print(f"Photos that have gone from their folder but are still in the output: {gone:,}. --prune drops them.")
+    if summary.uncaptioned:
+        print(f"Images with no caption: {summary.uncaptioned:,}.")
+    for note in summary.notes:
+        print(printable(note))
+    if summary.unused:
+        print("Not used:")
+    for group in summary.unused:
+        more = f" and {group.count - _FILES_SHOWN:,} more" if group.count > _FILES_SHOWN else ""
+        print(f"  {printable(', '.join(group.files[:_FILES_SHOWN]))}{more}\n    {printable(group.advice)}")

@@ -28,7 +28,7 @@ def open_image(file: IO[bytes]) -> Image.Image:
     from pillow_heif import HeifImageFile  # not registered, which would change the host program's Pillow
 
     file.seek(0)
-    return HeifImageFile(file)
+    return HeifImageFile(file)  # type: ignore[no-untyped-call]
 
 
 def repaired(data: bytes) -> bytes | None:

@@ -1,7 +1,7 @@
 """Getting each distinct image of a shard once, and feeding the stages with chunks of them."""
 
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from pairsift.curation.shards.resources import WorkerResources
 from pairsift.curation.shards.stopwatch import Stopwatch
 from pairsift.curation.sources.columns import source_name
 from pairsift.curation.sources.packed import parquet_images
-from pairsift.curation.sources.payloads import ArchiveMember, InMemory, LocalFile, Payload, downloaded
+from pairsift.curation.sources.payloads import InMemory, LocalFile, Payload, TarMember, ZipMember, downloaded
 from pairsift.schemas.reasons import Rejected
 
 # None means that the downloader has room for another shard.
@@ -37,13 +37,13 @@ def image_outcomes(
     job: Job,
     task: ShardTask,
     resources: WorkerResources,
+    work: Callable[[Sequence[InputImage]], list[Outcome]],
     stopwatch: Stopwatch,
     on_room: Callable[[], None],
 ) -> Generator[list[Outcome]]:
     """The outcomes of the rows at `positions`. Calls `on_room` once the cores have room for another shard."""
     groups, provenances = _rows_by_image(plan, positions, job)
     rows_of, stages = list(groups.values()), resources.stages
-    work = resources.work_for_shard(stopwatch)
     chunk_size = min(stages.chunk_size, -(-len(groups) // stages.cores))  # every core has a share of a small shard
     # Stands in for the size of a file that has not been opened yet.
     stored_bytes = _CHUNK_BYTES // 8
@@ -112,7 +112,8 @@ def _arrivals(
         with reading(location):
             yield from ((numbers[row], InMemory(cell)) for row, cell in parquet_images(location, numbers))
     else:
-        yield from enumerate(ArchiveMember(location, image.offset or 0, image.length or 0) for image in images)
+        member = ZipMember if kind == "zip" else TarMember
+        yield from enumerate(member(location, image.offset or 0, image.length or 0) for image in images)
 
 
 def _downloads(urls: list[str], fetcher: Fetcher, stopwatch: Stopwatch) -> Generator[Arrival]:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from pairsift.curation.io.tables import distinct_names
 from pairsift.curation.sources.columns import CAPTION_NAMES, PATH_NAMES, URL_NAMES, find_column
-from pairsift.curation.sources.source import IMAGE_SUFFIXES, NotAList
+from pairsift.curation.sources.file_kinds import IMAGE_SUFFIXES
+from pairsift.curation.sources.source import NotAList
 from pairsift.schemas.errors import PairsiftError
 
 SEPARATORS = ("\t", ",", ";", "|")

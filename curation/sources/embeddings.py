@@ -69,10 +69,12 @@ class EmbeddingSource(Source):
 
     def __init__(self, path: Path, name: str, images: ArrayFile, texts: ArrayFile | None, dimensions: int) -> None:
         super().__init__(path, name)
-        self.location, self.images, self.texts = path.resolve(), images, texts
+        self.images, self.texts = images, texts
         with reading(path):
             names, rows = pq.read_schema(arrow_input(path)).names, pq.read_metadata(arrow_input(path)).num_rows
-        self._columns = Columns(find_column(names, [*URL_NAMES, "image_path"]), find_column(names, CAPTION_NAMES))
+        self._columns = Columns(
+            find_column(names, ["url", *URL_NAMES, "image_path"]), find_column(names, CAPTION_NAMES)
+        )
         if self._columns.url is None:
             raise PairsiftError(f"{path} has no url or image_path column. Add one.")
         for file in filter(None, (images, texts)):

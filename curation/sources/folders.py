@@ -1,98 +1,145 @@
-"""A folder of the user's own images, with or without a caption file beside each."""
+"""A folder of the user's own images, with their captions in sidecars, in lists, or nowhere."""
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import cached_property
-from itertools import islice
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from pairsift.curation.io.files import location
 from pairsift.curation.io.parquet import BATCH_ROWS
-from pairsift.curation.sources.local_files import MarkReader, file_within
-from pairsift.curation.sources.source import IMAGE_SUFFIXES, Source
+from pairsift.curation.io.tables import concatenated, conform, widen, with_columns
+from pairsift.curation.sources.columns import Columns, source_name
+from pairsift.curation.sources.containers import Folder
+from pairsift.curation.sources.contents import Contents, as_photo_record
+from pairsift.curation.sources.file_kinds import storable
+from pairsift.curation.sources.json_lists import record_tables
+from pairsift.curation.sources.local_files import FileReader, mark_of, read_within
+from pairsift.curation.sources.pairing import File, Sample
+from pairsift.curation.sources.source import Source
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.reasons import Reason, Rejected
+from pairsift.schemas.options import InputOptions
+from pairsift.schemas.reasons import Reason
 from pairsift.schemas.tables import PLAN
 
-CAPTION_SUFFIXES = (".txt", ".caption")
-MAX_CAPTION_BYTES = 1_000_000
+_PATH = "\0path"
+EXIF_COLUMNS = pa.schema([(source_name("date_taken"), pa.timestamp("ms")), (source_name("camera"), pa.string())])
 
 
 class PhotoFolder(Source):
     kind = "files"
-    is_photo_folder = True
 
-    def __init__(self, path: Path, files: Iterable[Path], root: str | None) -> None:
-        super().__init__(path, f"{path.resolve().name}/")
-        self.location = (location(root) if root else path).resolve()
-        if not path.resolve().is_relative_to(self.location):
-            raise PairsiftError(f"--root {root} does not contain {path}. Name a folder that does.")
-        prefix = Path(path.resolve().relative_to(self.location).as_posix())
-        self._names = sorted((prefix / file.relative_to(path).as_posix()).as_posix() for file in files)
-        self._captions = {_stem(name): name for name in self._names if name.lower().endswith(CAPTION_SUFFIXES)}
-        self._images = [name for name in self._names if Path(name).suffix.lower() in IMAGE_SUFFIXES]
-        self.has_captions = any(_stem(name) in self._captions for name in self._images)
+    def __init__(self, folder: Folder, options: InputOptions, need_caption: bool, is_partial: bool = False) -> None:
+        """It `is_partial` if the user named some of its files, and the others may well be there too."""
+        super().__init__(folder.path, storable(f"{folder.path.resolve().name}/"))
+        if not folder.is_under_root:
+            raise PairsiftError(f"--root {options.root} does not contain {folder.path}. Name a folder that does.")
+        self.folder, self.location, self.is_partial, self._wants_exif = folder, folder.root, is_partial, options.exif
+        self._contents = contents = Contents(folder, "" if folder.top else self.name, options, need_caption)
+        self._recalled: pa.Table | None = None
+        lists = [listed.source for listed in contents.lists]
+        self.unused, self.notes = contents.unused.groups(), [note for each in lists for note in each.notes]
+        self.numeric_text_columns = [name for each in lists for name in each.numeric_text_columns]
+        self.is_photo_folder = any(sample.image for sample in contents.samples)
+        self.has_captions = any(each.has_captions for each in lists)
+        if not self.is_photo_folder and all(each.columns == lists[0].columns for each in lists):
+            self.columns = lists[0].columns if lists else {}
+
+    @property
+    def address(self) -> str:
+        """Tells where the folder is from where another is, without giving the path away."""
+        return hashlib.sha256(os.fsencode(str(self.folder.path.resolve()))).hexdigest()[:16]
+
+    def recall(self, planned: pa.Table) -> None:
+        """What an earlier run found in this very folder. Files with the same stamp are then not read again."""
+        self._recalled = planned
+
+    @property
+    def marks(self) -> pa.ChunkedArray:
+        return self._marked["mark"]
+
+    def first_rows(self) -> pa.Table:
+        rows = self._described[:1000]
+        return conform(rows, widen(rows.schema, EXIF_COLUMNS)) if self._wants_exif else rows
 
     def tables(self) -> Iterator[pa.Table]:
-        return iter(self._tables)
+        yield self.rows
 
     @cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for table in self._tables:
-            digest.update(repr(table.select(["url", "mark", "caption"]).to_pydict()).encode())
+        digest, rows = hashlib.sha256(), self._marked.select(["url", "mark", "caption"])
+        for start in range(0, len(rows), BATCH_ROWS):
+            digest.update(repr(rows[start : start + BATCH_ROWS].to_pydict()).encode())
         return digest.hexdigest()
 
     @cached_property
-    def _tables(self) -> list[pa.Table]:
-        records, tables = self._records(), []
-        while batch := list(islice(records, BATCH_ROWS)):
-            tables.append(pa.Table.from_pylist(batch, PLAN).drop_columns("input_row"))
-        return tables
+    def rows(self) -> pa.Table:
+        if not self._wants_exif:
+            return self._marked
+        from pairsift.curation.images.exif import date_and_camera
 
-    def _records(self) -> Iterator[dict[str, Any]]:
-        with closing(MarkReader(self.location)) as marks_of:
-            marks = marks_of(self._images)
-        for name, mark in zip(self._images, marks, strict=True):
-            record = {"url": _storable(name), "mark": mark}
-            try:
-                if record["url"] != name:
-                    raise Rejected(Reason.MALFORMED_ROW, "the file's name is not UTF-8; rename it")
-                record["caption"] = self._caption(name)
-            except Rejected as problem:
-                record |= {"reason": problem.reason, "detail": problem.detail}
-            yield record
-        if self.has_captions:  # otherwise a text file is only a note
-            stems = {_stem(name) for name in self._images}
-            for stem, name in self._captions.items():
-                if stem not in stems:
-                    yield {"url": _storable(name), "reason": Reason.FILE_MISSING, "detail": "a caption with no image"}
+        found = self._per_file(EXIF_COLUMNS.names, partial(read_within, date_and_camera, self.location))
+        columns = {
+            field.name: pa.array([own and own[n] for own in found], field.type) for n, field in enumerate(EXIF_COLUMNS)
+        }
+        return with_columns(self._marked, **columns)
 
-    def _caption(self, image: str) -> str | None:
-        name = self._captions.get(_stem(image))
-        if name is None:
-            return None
-        try:
-            with file_within(self.location, name).open(encoding="utf-8-sig") as file:
-                return file.read(MAX_CAPTION_BYTES).strip() or None
-        except (OSError, UnicodeError):
-            raise Rejected(Reason.MALFORMED_ROW, f"cannot read {name} as UTF-8 text") from None
+    @cached_property
+    def _marked(self) -> pa.Table:
+        marks = self._per_file(["mark"], partial(mark_of, self.location))
+        return with_columns(self._described, mark=pa.array(marks, pa.string()))
+
+    def _per_file(self, columns: list[str], read: Callable[[str], Any]) -> list[Any]:
+        """For each row, what `read` says of its file, or what it said last time. Several columns make a tuple."""
+        known: dict[str, Any] = {}
+        if self._recalled is not None and set(columns) <= set(self._recalled.column_names):
+            usable = self._recalled.filter(pc.field("stamp").is_valid() & pc.field("mark").is_valid())
+            values = [usable[name].to_pylist() for name in columns]
+            known = dict(
+                zip(
+                    usable["stamp"].to_pylist(),
+                    values[0] if len(values) == 1 else zip(*values, strict=True),
+                    strict=True,
+                )
+            )
+        urls, stamps = (self._described[name].to_pylist() for name in ("url", "stamp"))
+        unread = dict.fromkeys(url for url, stamp in zip(urls, stamps, strict=True) if url and stamp not in known)
+        unread = {url: None for url in unread if url not in self._orphans}
+        with closing(FileReader(read)) as reader:
+            fresh = dict(zip(unread, reader(list(unread)), strict=True))
+        return [known[stamp] if stamp in known else fresh.get(url) for url, stamp in zip(urls, stamps, strict=True)]
+
+    @cached_property
+    def _orphans(self) -> set[str]:
+        return {sample.files[0].name for sample in self._contents.samples if not sample.image}
+
+    @cached_property
+    def _described(self) -> pa.Table:
+        """The rows, with all that is known without opening an image."""
+        contents = self._contents
+        tables = [PLAN.empty_table().drop_columns("input_row"), *(listed.rows for listed in contents.lists)]
+        if images := [sample for sample in contents.samples if sample.image]:
+            records = (self._record(sample) for sample in images)
+            tables += [Columns(_PATH, "caption").rows(table, with_ids=False) for table in record_tables(records)]
+        lost = {"reason": Reason.FILE_MISSING, "detail": "a caption with no image"}
+        tables.append(
+            pa.Table.from_pylist([{"url": storable(name), **lost} for name in sorted(self._orphans)], tables[0].schema)
+        )
+        rows, files = concatenated(tables), {file.name: file for file in self.folder.files}
+        return with_columns(
+            rows, stamp=pa.array([_stamp(files.get(url)) for url in rows["url"].to_pylist()], pa.string())
+        )
+
+    def _record(self, sample: Sample) -> dict[str, Any]:
+        record = self._contents.record_of(sample)
+        return {_PATH: storable(sample.files[0].name), **(as_photo_record(record) if sample.record else record)}
 
 
-def _stem(name: str) -> str:
-    """`a.txt` and `a.png.txt` both belong to `a.png`."""
-    stem = name.rpartition(".")[0]
-    return (
-        stem.rpartition(".")[0]
-        if Path(stem).suffix.lower() in IMAGE_SUFFIXES and name.lower().endswith(CAPTION_SUFFIXES)
-        else stem
-    )
-
-
-def _storable(name: str) -> str:
-    return os.fsencode(name).decode(errors="backslashreplace")
+def _stamp(file: File | None) -> str | None:
+    """Changes when the file is moved or written to."""
+    if file is None or file.modified is None:
+        return None
+    return hashlib.blake2b(f"{file.name}\n{file.size}\n{file.modified}".encode(), digest_size=8).hexdigest()

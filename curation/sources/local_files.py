@@ -3,18 +3,21 @@
 import hashlib
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Generic, TypeVar
+from unicodedata import normalize
 
 from pairsift.curation.io.files import is_remote, open_file
-from pairsift.curation.io.processes import ProcessPool
+from pairsift.curation.io.processes import Crashed, ProcessPool
 from pairsift.schemas.errors import is_shortage
 from pairsift.schemas.reasons import Reason, Rejected
 
-# Marking fewer files takes less time than starting a process.
+Output = TypeVar("Output")
+# Reading fewer files takes less time than starting a process.
 _WORTH_PROCESSES = 10_000
 _FILES_AT_A_TIME, _MOST_PROCESSES = 1250, 8
 
@@ -26,11 +29,13 @@ def file_within(root: Path, relative: str) -> Path:
             raise ValueError
         if not is_remote(root) and _is_plain_file(root, relative):
             return root / relative
-        path = (root / relative).resolve()
-        if not path.is_relative_to(root):
-            raise Rejected(Reason.OUTSIDE_ROOT, "the path is outside the input's folder; use --root to allow it")
-        if path.is_file():
-            return path
+        # A list made on macOS spells accents in another way than the files that were copied from there.
+        for spelling in dict.fromkeys([relative, normalize("NFC", relative), normalize("NFD", relative)]):
+            path = (root / spelling).resolve()
+            if not path.is_relative_to(root):
+                raise Rejected(Reason.OUTSIDE_ROOT, "the path is outside the input's folder; use --root to allow it")
+            if path.is_file():
+                return path
     except (OSError, ValueError, RuntimeError):  # a name too long, a NUL, a loop of links
         pass
     raise Rejected(Reason.FILE_MISSING, "no such file")
@@ -48,20 +53,20 @@ def _is_plain_file(root: Path, relative: str) -> bool:
     return stat.S_ISREG(mode)
 
 
-class MarkReader:
-    """Gives each file under `root` a short hash of its content, or None if it cannot be read."""
+class FileReader(Generic[Output]):
+    """Applies `read` to files, in processes if they are many. A file that kills one gives None."""
 
-    def __init__(self, root: Path) -> None:
-        self._mark, self._pool = partial(_mark_of, root), ProcessPool(min(_MOST_PROCESSES, os.cpu_count() or 1))
+    def __init__(self, read: Callable[[str], Output | None]) -> None:
+        self._read, self._pool = read, ProcessPool(min(_MOST_PROCESSES, os.cpu_count() or 1))
 
-    def __call__(self, paths: Sequence[str | None]) -> list[str | None]:
+    def __call__(self, paths: Sequence[str]) -> list[Output | None]:
         if len(paths) < _WORTH_PROCESSES:
-            return list(map(self._mark, paths))
+            return list(map(self._read, paths))
         parts = (paths[start : start + _FILES_AT_A_TIME] for start in range(0, len(paths), _FILES_AT_A_TIME))
         threads = ThreadPoolExecutor(self._pool.size)
         try:
-            marks = chain.from_iterable(threads.map(partial(self._pool.map, self._mark), parts))
-            return [mark if isinstance(mark, str) else None for mark in marks]
+            found = chain.from_iterable(threads.map(partial(self._pool.map, self._read), parts))
+            return [None if isinstance(each, Crashed) else each for each in found]
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
@@ -69,13 +74,23 @@ class MarkReader:
         self._pool.close()
 
 
-def _mark_of(root: Path, relative: str | None) -> str | None:
+def read_within(read: Callable[[Path], Output], root: Path, relative: str | None) -> Output | None:
+    """None for a file that cannot be read."""
     try:
-        return sampled_digest(file_within(root, relative or ""), block=4096)[:16]
+        return read(file_within(root, relative or ""))
     except (Rejected, OSError) as error:
         if is_shortage(error):
             raise
         return None
+
+
+def is_file_within(root: Path, relative: str) -> bool:
+    return read_within(str, root, relative) is not None
+
+
+def mark_of(root: Path, relative: str | None) -> str | None:
+    """A short hash of a file's content, which tells apart two folders' files of the same name."""
+    return read_within(lambda path: sampled_digest(path, block=4096)[:16], root, relative)
 
 
 def sampled_digest(path: Path, block: int) -> str:

@@ -1,92 +1,53 @@
-"""Inputs that hold their images: WebDataset tars, Parquet with bytes, and img2dataset's output."""
+"""Inputs that hold their images: what they share, Parquet and Arrow files with bytes, and img2dataset's output."""
 
 import json
-import tarfile
-from abc import abstractmethod
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pydantic_core import from_json
 
-from pairsift.curation.io.files import arrow_input, local_copy, open_file
-from pairsift.curation.io.parquet import BATCH_ROWS, read_parquet
-from pairsift.curation.sources.columns import PROBLEM, URL_NAMES, Columns, find_column, records_table
-from pairsift.curation.sources.folders import MAX_CAPTION_BYTES
+from pairsift.curation.io.arrow_files import ARROW_SUFFIXES, arrow_schema, read_arrow
+from pairsift.curation.io.files import arrow_input
+from pairsift.curation.io.text_lines import format_suffix
+from pairsift.curation.sources.columns import URL_NAMES, Columns, find_column, image_column
+from pairsift.curation.sources.containers import Tar
+from pairsift.curation.sources.file_kinds import is_image, split_suffix
+from pairsift.curation.sources.list_formats import read_binary
 from pairsift.curation.sources.local_files import sampled_digest
-from pairsift.curation.sources.source import IMAGE_SUFFIXES, Source
-from pairsift.schemas.errors import PairsiftError
+from pairsift.curation.sources.pairing import File
+from pairsift.curation.sources.source import Source
 from pairsift.schemas.options import InputOptions
 from pairsift.schemas.reasons import Reason
 from pairsift.schemas.tables import DOWNLOAD_RESULTS, SOURCE_PREFIX
 
-_IMAGE_COLUMNS = ("jpg", "png", "webp", "jpeg", "image", "img", "image_bytes", "bytes")
 _PROVENANCE = ("md5", "sha1", "sha256", "original_width", "original_height")
 _DOWNLOAD_BOOKKEEPING = {*DOWNLOAD_RESULTS.names, "key", "txt", "input_file", "input_row"}
-
-
-def image_column(schema: pa.Schema) -> str | None:
-    """The column of image bytes: plain, or Hugging Face's struct of `bytes` and `path`."""
-
-    def holds_bytes(kind: pa.DataType) -> bool:
-        if pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
-            kind = kind.field("bytes").type
-        return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
-
-    return find_column([field.name for field in schema if holds_bytes(field.type)], _IMAGE_COLUMNS)
 
 
 def is_download_record(names: list[str]) -> bool:
     return {"key", "status", "url"} <= set(names)
 
 
-def tar_samples(path: Path, may_be_cut: bool = False) -> dict[str, dict[str, tarfile.TarInfo]]:
-    """A tar's files by WebDataset key and then by extension, without reading them."""
-    samples: dict[str, dict[str, tarfile.TarInfo]] = {}
-    forgiven = [tarfile.ReadError] if may_be_cut else []
-    with suppress(*forgiven), path.open("rb") as file, tarfile.open(None, "r:", file) as archive:
-        for member in archive:
-            folder, slash, name = member.name.removeprefix("./").rpartition("/")
-            stem, _, extension = name.partition(".")
-            if member.isfile() and stem:
-                samples.setdefault(folder + slash + stem, {})[extension.lower()] = member
-        file.seek(archive.offset)
-        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile would just stop early
-            raise tarfile.ReadError("it is cut short or damaged")
-    return samples
-
-
-def image_member(members: dict[str, tarfile.TarInfo]) -> tarfile.TarInfo | None:
-    return next((item for ending, item in members.items() if f".{ending.rpartition('.')[2]}" in IMAGE_SUFFIXES), None)
-
-
 class PackedSource(Source):
     def __init__(self, path: Path, name: str, options: InputOptions) -> None:
         super().__init__(path, name)
-        self.location, self._options = path.resolve(), options
+        self._options = options
 
     @cached_property
     def fingerprint(self) -> str:
         return sampled_digest(self.path, block=1 << 20)
-
-    @abstractmethod
-    def _parts(self) -> Iterator[tuple[pa.Table, pa.Table]]:
-        """Metadata, and row for row where each image is: `member`, `offset`, `length` and a `name`."""
-
-    def tables(self) -> Iterator[pa.Table]:
-        for metadata, locations in self._parts():
-            yield self._rows(metadata, locations)
 
     def _columns(self, names: list[str]) -> Columns:
         found = Columns.find(names, self._options, str(self.path), need_url=False, need_caption=False)
         return Columns(find_column(names, [self._options.url_col or "url", *URL_NAMES]), found.caption)
 
     def _rows(self, metadata: pa.Table, locations: pa.Table) -> pa.Table:
+        """From metadata, and row for row where each image is."""
         problems = [None if present else "the sample has no image" for present in locations["present"].to_pylist()]
         reason, provenance = Reason.FILE_MISSING, [None] * len(metadata)
         columns = self._columns(metadata.column_names)
@@ -134,68 +95,25 @@ def _provenance(record: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _locations(records: list[dict[str, Any]]) -> pa.Table:
+def location_table(records: list[dict[str, Any]]) -> pa.Table:
     types = {"name": pa.string(), "member": pa.string(), "offset": pa.int64(), "length": pa.int64()}
     return pa.Table.from_pylist(records, pa.schema(types | {"present": pa.bool_()}))
-
-
-def _tar_location(name: str, members: dict[str, tarfile.TarInfo]) -> dict[str, Any]:
-    image = image_member(members)
-    if image is None:
-        return {"name": name, "present": False}
-    return {"name": name, "offset": image.offset_data, "length": image.size, "present": True}
-
-
-class WebDatasetTar(PackedSource):
-    kind = "tar"
-
-    def __init__(self, path: Path, name: str, options: InputOptions) -> None:
-        super().__init__(path, name, options)
-        with open_file(path) as file, tarfile.open(None, "r:", file) as archive:
-            first = [member for _, member in zip(range(100), archive, strict=False)]
-            records = [self._metadata(archive, {member.name.rpartition(".")[2].lower(): member}) for member in first]
-        if not first:
-            raise PairsiftError(f"{path} holds no files. Leave it out.")
-        self.has_captions = self._columns([key for record in records for key in record]).caption is not None
-
-    def _parts(self) -> Iterator[tuple[pa.Table, pa.Table]]:
-        with local_copy(self.path) as tar, tar.open("rb") as file, tarfile.open(None, "r:", file) as archive:
-            samples = list(tar_samples(tar).items())
-            for start in range(0, len(samples), BATCH_ROWS):
-                batch = samples[start : start + BATCH_ROWS]
-                records = [{"key": key} | self._metadata(archive, members) for key, members in batch]
-                yield (
-                    records_table(records),
-                    _locations([_tar_location(f"{self.path.name}/{key}", members) for key, members in batch]),
-                )
-
-    def _metadata(self, archive: tarfile.TarFile, members: dict[str, tarfile.TarInfo]) -> dict[str, Any]:
-        def read(extension: str) -> str:
-            file = archive.extractfile(members[extension])
-            return file.read(MAX_CAPTION_BYTES).decode("utf-8-sig") if file else ""
-
-        try:
-            record = from_json(read("json")) if "json" in members else {}
-            record = record if isinstance(record, dict) else {"json": record}
-            for extension in members.keys() & {"txt", "caption"}:
-                record["caption"] = read(extension).strip()
-        except ValueError:
-            return {PROBLEM: "the sample's caption or JSON cannot be read"}
-        return record
 
 
 class ParquetImages(PackedSource):
     kind = "parquet"
 
-    def __init__(self, path: Path, name: str, options: InputOptions) -> None:
+    def __init__(self, path: Path, name: str, options: InputOptions, schema: pa.Schema) -> None:
         super().__init__(path, name, options)
-        schema = pq.read_schema(arrow_input(path))
-        self._names = [column for column in schema.names if column != image_column(schema)]
+        self._image = image_column(schema)
+        self._names = [column for column in schema.names if column != self._image]
         self.has_captions = self._columns(self._names).caption is not None
 
-    def _parts(self) -> Iterator[tuple[pa.Table, pa.Table]]:
-        count, start = pq.read_metadata(arrow_input(self.path)).num_rows, 0
-        tables = read_parquet(self.path, self._names) if self._names else [pa.table({"row": range(count)})]
+    def tables(self) -> Iterator[pa.Table]:
+        tables: Iterable[pa.Table] = read_binary(self.path, self._names)
+        if not self._names:
+            tables = [pa.table({"row": range(sum(map(len, read_binary(self.path, [self._image or ""]))))})]
+        start = 0
         if is_download_record(self._names):  # one shard, stored in order of completion
             tables = [pa.concat_tables(tables)]
         for table in tables:
@@ -206,7 +124,7 @@ class ParquetImages(PackedSource):
             locations = [
                 {"name": f"{self.path.name}/{row}", "offset": row, "present": True} for row in rows.to_pylist()
             ]
-            yield table, _locations(locations)
+            yield self._rows(table, location_table(locations))
 
 
 class DownloadedShard(PackedSource):
@@ -219,31 +137,46 @@ class DownloadedShard(PackedSource):
         self.location = (archive if archive.is_file() else path.with_suffix("")).resolve()
         self.has_captions = self._columns(pq.read_schema(arrow_input(path)).names).caption is not None
 
-    def _parts(self) -> Iterator[tuple[pa.Table, pa.Table]]:
+    def tables(self) -> Iterator[pa.Table]:
         metadata = pq.read_table(arrow_input(self.path)).sort_by("key")  # it is stored in order of completion
         keys = metadata["key"].to_pylist()
         if self.kind == "tar":
-            samples = tar_samples(self.location)
-            yield metadata, _locations([_tar_location(key, samples.get(key, {})) for key in keys])
+            with self.location.open("rb") as file:
+                images = images_by_key(Tar(file).files)
+            locations = [{"name": key, **location_of(images.get(key))} for key in keys]
         else:
-            files = {file.stem: file.name for file in self.location.glob("*") if file.suffix.lower() in IMAGE_SUFFIXES}
-            yield (
-                metadata,
-                _locations([{"name": key, "member": files.get(key), "present": key in files} for key in keys]),
-            )
+            files = {file.stem: file.name for file in self.location.glob("*") if is_image(file.name)}
+            locations = [{"name": key, "member": files.get(key), "present": key in files} for key in keys]
+        yield self._rows(metadata, location_table(locations))
+
+
+def images_by_key(files: Iterable[File]) -> dict[str, File]:
+    """For a tar that a downloader wrote, in which no two images share a key."""
+    return {split_suffix(file.name)[0]: file for file in files if is_image(file.name)}
+
+
+def location_of(image: File | None) -> dict[str, Any]:
+    return {"offset": image.offset, "length": image.size, "present": True} if image else {"present": False}
+
+
+def _bytes_in(column: pa.Array) -> pa.Array:
+    return pc.struct_field(column, "bytes") if pa.types.is_struct(column.type) else column
 
 
 def parquet_images(path: Path, rows: Collection[int]) -> Iterator[tuple[int, bytes | None]]:
     """The image cells of those rows, in the file's order."""
     wanted = set(rows)
+    if format_suffix(path) in ARROW_SUFFIXES:  # mapped, so skipping rows costs nothing
+        columns = (_bytes_in(table[0]) for table in read_arrow(path, [image_column(arrow_schema(path)) or ""]))
+        yield from ((row, cell.as_py()) for row, cell in enumerate(chain.from_iterable(columns)) if row in wanted)
+        return
     with pq.ParquetFile(arrow_input(path), buffer_size=1 << 20, pre_buffer=False) as file:
         name, row = image_column(file.schema_arrow), 0
         for group in range(file.num_row_groups):
             end = row + file.metadata.row_group(group).num_rows
             if wanted and min(wanted) < end:
                 for batch in file.iter_batches(16, [group], [name], use_threads=False):
-                    cells = pc.struct_field(batch[0], "bytes") if pa.types.is_struct(batch[0].type) else batch[0]
-                    for cell in cells:
+                    for cell in _bytes_in(batch[0]):
                         if row in wanted:
                             wanted.remove(row)
                             yield row, cell.as_py()

@@ -1,6 +1,8 @@
 """Where an image's bytes are, in a form that can be sent to the process that decodes them."""
 
+import struct
 import weakref
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -12,6 +14,8 @@ from pairsift.schemas.errors import first_line, is_shortage
 from pairsift.schemas.reasons import Reason, Rejected
 
 _BODY_IN_MEMORY = 1_000_000
+# The compression method, and the lengths of the name and the extra field.
+_ZIP_HEADER = struct.Struct("<8xH16xHH")
 
 
 class Payload(Protocol):
@@ -46,7 +50,7 @@ class LocalFile:
 
 
 @dataclass(slots=True)
-class ArchiveMember:
+class TarMember:
     archive: Path
     offset: int
     size: int
@@ -54,6 +58,26 @@ class ArchiveMember:
     def read(self, max_bytes: int) -> bytes:
         _require_at_most(self.size, max_bytes)
         return read_range(self.archive, self.offset, self.size)
+
+
+@dataclass(slots=True)
+class ZipMember:
+    """Read from its own header, as opening the zip would read the directory of all its members each time."""
+
+    archive: Path
+    header_offset: int
+    size: int
+
+    def read(self, max_bytes: int) -> bytes:
+        _require_at_most(self.size, max_bytes)
+        method, name, extra = _ZIP_HEADER.unpack(read_range(self.archive, self.header_offset, _ZIP_HEADER.size))
+        data = read_range(self.archive, self.header_offset + _ZIP_HEADER.size + name + extra, self.size)
+        try:
+            data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, max_bytes + 1) if method else data
+        except zlib.error as error:
+            raise Rejected(Reason.NOT_AN_IMAGE, f"the zip is damaged here: {first_line(error)}") from None
+        _require_at_most(len(data), max_bytes)
+        return data
 
 
 @dataclass(slots=True)

@@ -12,11 +12,8 @@ import pyarrow as pa
 
 from pairsift.curation.io.files import open_file
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.inputs import UnusedFiles
 from pairsift.schemas.manifest import InputKind
-
-IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".avif", ".bmp", ".tif", ".tiff", ".heic", ".heif"}
-)
 
 
 class NotAList(PairsiftError):
@@ -27,15 +24,29 @@ class Source(ABC):
     """One input, opened and checked. Making one raises if it cannot be used."""
 
     kind: InputKind
-    # The file that holds the images, or the folder that their paths start from.
-    location: Path
     has_captions = True
     is_photo_folder = False
 
     def __init__(self, path: Path, name: str) -> None:
         self.path, self.name = path, name
         self.columns: dict[str, str | None] = {}
+        # Those of `columns` that the user chose.
+        self.named_roles: list[str] = []
         self.numeric_text_columns: list[str] = []
+        # For the summary. An archive knows its unused files once its tables have been read.
+        self.unused: list[UnusedFiles] = []
+        # The unused files of the folder in which this input was found.
+        self.beside: list[UnusedFiles] = []
+        self.notes: list[str] = []
+
+    @cached_property
+    def location(self) -> Path:
+        """The file that holds the images, or the folder that their paths start from."""
+        return self.path.resolve()
+
+    def first_rows(self) -> pa.Table:
+        """Enough to check a condition or a column's name."""
+        return next(self.tables())[:1000]
 
     @abstractmethod
     def tables(self) -> Iterator[pa.Table]:

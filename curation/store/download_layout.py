@@ -15,7 +15,8 @@ from pairsift.curation.io.files import local_copy, read_range
 from pairsift.curation.io.parquet import read_parquet, row_groups
 from pairsift.curation.io.tables import as_text
 from pairsift.curation.sources.columns import source_name
-from pairsift.curation.sources.packed import tar_samples
+from pairsift.curation.sources.containers import Tar
+from pairsift.curation.sources.packed import images_by_key
 from pairsift.curation.store.folder import shard_name
 from pairsift.curation.store.layout import RowResult
 from pairsift.curation.store.samples import SampleTar, sample_files
@@ -69,13 +70,14 @@ class DownloadLayout:
         with ExitStack() as stack:
             samples = {}
             if self.output_format == "webdataset" and tar.exists():
-                samples = tar_samples(tar := stack.enter_context(local_copy(tar)), may_be_cut=True)
+                with (tar := stack.enter_context(local_copy(tar))).open("rb") as file:
+                    samples = images_by_key(Tar(file, may_be_cut=True).files)
             columns = ["key", *DOWNLOAD_RESULTS.names, *([extension] if self.output_format == "parquet" else [])]
             for rows in read_parquet(table, columns, rows=100):
                 for result in rows.to_pylist():
                     key, image = result.pop("key"), result.pop(extension, None)
-                    if member := samples.get(key, {}).get(extension):
-                        image = read_range(tar, member.offset_data, member.size)
+                    if member := samples.get(key):
+                        image = read_range(tar, member.offset or 0, member.size)
                         image = image if len(image) == member.size else None
                     elif self.output_format == "files" and not result["reason"]:
                         with suppress(FileNotFoundError):

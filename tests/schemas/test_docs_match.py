@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pairsift.schemas import dataset_options, evaluation, gallery_options, options, tables, verification
 from pairsift.schemas.base import Options, flag
+from pairsift.schemas.inputs import Unused
 from pairsift.schemas.reasons import Reason
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -15,6 +16,10 @@ def test_every_reason_and_column_is_documented():
     assert [
         name for name in (*Reason, *(name for schema in schemas for name in schema.names)) if f"`{name}`" not in text
     ] == []
+
+
+def test_every_kind_of_unused_file_is_documented():
+    assert [kind for kind in Unused if f"`{kind}`" not in (DOCS / "inputs.md").read_text()] == []
 
 
 def test_every_option_is_documented():
