@@ -12,6 +12,7 @@ from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.evaluation import AdapterRecord, Comparison, EvalResult
 from pairsift.schemas.hits import Hit
 from pairsift.schemas.index import IndexReport
+from pairsift.schemas.inputs import TableInput
 from pairsift.schemas.summary import Summary
 from pairsift.schemas.verification import BatchRecord
 from pairsift.schemas.verification_rows import ImportReport
@@ -134,7 +135,7 @@ def check(dataset: str | PathLike[str]) -> CheckReport:
     """
 
 def curate(
-    inputs: str | PathLike[str] | Sequence[str | PathLike[str]],
+    inputs: str | PathLike[str] | TableInput | Sequence[str | PathLike[str] | TableInput],
     output: str | PathLike[str],
     *,
     threshold: float | Literal["auto"] | None = "auto",
@@ -148,6 +149,8 @@ def curate(
     hash_col: str | None = None,
     root: str | PathLike[str] | None = None,
     shard_size: int = 10000,
+    prune: bool = False,
+    exif: bool = False,
     recipe: Literal["laion400m", "laion5b-en", "datacomp-basic"] | None = None,
     min_caption_chars: int = 0,
     max_caption_chars: int = 100000,
@@ -188,10 +191,11 @@ def curate(
 ) -> Summary:
     """Download image-text pairs, score them with CLIP, filter them and write a dataset.
 
-    Calling it again with the same output resumes, and appends any new inputs.
+    Calling it again with the same output resumes, appends any new inputs, and follows the changes in input folders.
 
     Args:
-        inputs: One or more lists of URLs or paths, folders of images, WebDataset tars or globs.
+        inputs: One or more lists of URLs or paths, folders of images, tars, zips or globs. A pandas or
+            Polars DataFrame, an Arrow table or a DuckDB relation is a list too.
         output: The dataset's folder, on this machine or at an s3:// or gs:// address.
         threshold: The lowest CLIP score to keep, or 'none' to keep all. auto is the dataset's own when
             resuming, none for photo folders and inputs without captions, and otherwise the recipe's or 0.28.
@@ -206,6 +210,8 @@ def curate(
         hash_col: The column of SHA-256 sums to check, or 'none'. By default, sha256 if there is one.
         root: The folder that a list's local paths are relative to. Paths outside it are rejected.
         shard_size: The number of input rows in each shard.
+        prune: Drop the photos that have gone from an input folder since an earlier run.
+        exif: For a photo folder, add the columns date_taken and camera. The location is never read.
         recipe: Use the filters of a published dataset. Any other option overrides the recipe.
         min_caption_chars: Reject captions with fewer characters.
         max_caption_chars: Reject captions with more characters.
@@ -262,7 +268,7 @@ def demo(output: str | PathLike[str] = "pairsift-demo") -> Summary:
     """
 
 def download(
-    inputs: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
+    inputs: str | PathLike[str] | TableInput | Sequence[str | PathLike[str] | TableInput] = (),
     output: str | PathLike[str] | None = None,
     *,
     output_format: Literal["webdataset", "files", "parquet"] = "webdataset",
@@ -275,6 +281,8 @@ def download(
     hash_col: str | None = None,
     root: str | PathLike[str] | None = None,
     shard_size: int = 10000,
+    prune: bool = False,
+    exif: bool = False,
     recipe: Literal["laion400m", "laion5b-en", "datacomp-basic"] | None = None,
     min_caption_chars: int = 0,
     max_caption_chars: int = 100000,
@@ -320,7 +328,8 @@ def download(
     `output_folder`, are accepted as aliases.
 
     Args:
-        inputs: One or more lists of URLs or paths, folders of images, WebDataset tars or globs.
+        inputs: One or more lists of URLs or paths, folders of images, tars, zips or globs. A pandas or
+            Polars DataFrame, an Arrow table or a DuckDB relation is a list too.
         output: The folder to write.
         output_format: Which of img2dataset's layouts to write.
         keep_original: Store each image's bytes as they were served, EXIF included.
@@ -332,6 +341,8 @@ def download(
         hash_col: The column of SHA-256 sums to check, or 'none'. By default, sha256 if there is one.
         root: The folder that a list's local paths are relative to. Paths outside it are rejected.
         shard_size: The number of input rows in each shard.
+        prune: Drop the photos that have gone from an input folder since an earlier run.
+        exif: For a photo folder, add the columns date_taken and camera. The location is never read.
         recipe: Use the filters of a published dataset. Any other option overrides the recipe.
         min_caption_chars: Reject captions with fewer characters.
         max_caption_chars: Reject captions with more characters.

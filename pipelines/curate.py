@@ -18,6 +18,7 @@ from pairsift.curation.io.files import is_remote, location
 from pairsift.curation.io.read_cache import caching_remote_reads
 from pairsift.curation.sources.columns import NO_COLUMN, source_name
 from pairsift.curation.sources.discovery import open_sources
+from pairsift.curation.sources.folders import PhotoFolder
 from pairsift.curation.sources.source import Source
 from pairsift.curation.store.dataset_layout import DatasetLayout
 from pairsift.curation.store.download_layout import DownloadLayout
@@ -28,6 +29,7 @@ from pairsift.pipelines.progress import Progress
 from pairsift.runners.placement import choose_placement
 from pairsift.schemas.base import flag
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.inputs import Unused
 from pairsift.schemas.manifest import Manifest
 from pairsift.schemas.options import (
     DEFAULT_MODEL,
@@ -43,14 +45,22 @@ from pairsift.schemas.summary import Summary
 
 # Cores that one Python process keeps busy: the model releases the interpreter's lock for long stretches.
 _CORES_FOR_A_CPU_MODEL, _CORES_FOR_IMAGES = 16, 4
-_SHAPE_THE_ROWS = {"allow_private_hosts", "user_agent_token", "timeout", "max_bytes", "max_pixels", "keep_going"}
+_SHAPE_THE_ROWS = {
+    "exif",
+    "allow_private_hosts",
+    "user_agent_token",
+    "timeout",
+    "max_bytes",
+    "max_pixels",
+    "keep_going",
+}
 
 
 @caching_remote_reads()  # a list is sniffed, hashed and then parsed
 def curate(inputs: Sequence[str | Path], output: Path, options: CurateOptions, progress: Progress) -> Summary:
     started = time.monotonic()
     folder = OutputFolder(output, output)
-    sources = _checked_sources(inputs, output, options, need_caption=True)
+    sources = _checked_sources(inputs, folder, options, need_caption=True)
     listed = read_takedown_list(location(options.blocklist)) if options.blocklist else {}
     blocklist = list(chain.from_iterable(listed.values()))
     stored = folder.read_manifest()
@@ -62,9 +72,7 @@ def curate(inputs: Sequence[str | Path], output: Path, options: CurateOptions, p
     wanted.run_options = _run_options(options, sources)
 
     layout, cores = DatasetLayout(options.encode_format), cores_for_model(checkpoint, options, options)
-    run = IngestRun(folder, layout, options, checkpoint, cores, progress, blocklist)
-    counts, processed = run.run(sources, wanted)
-    return Summary.of(output, counts, processed, threshold, time.monotonic() - started, run.bottleneck)
+    return IngestRun(folder, layout, options, checkpoint, cores, progress, blocklist).run(sources, wanted, started)
 
 
 @caching_remote_reads()
@@ -72,14 +80,13 @@ def download(inputs: Sequence[str | Path], output: Path, options: DownloadOption
     started = time.monotonic()
     # img2dataset takes every JSON file at the top of its folder for a shard's marker.
     folder = OutputFolder(output, output / ".pairsift")
-    sources = _checked_sources(inputs, output, options, need_caption=False)
+    sources = _checked_sources(inputs, folder, options, need_caption=False)
     layout = DownloadLayout(options.output_format, options.encode_format, tuple(options.save_additional_columns))
     if layout.additional_columns:
         layout.check_columns([name for source in sources for name in _first_rows(source).column_names])
     wanted = Manifest(kind="download", settings=options.identity())
-    run = IngestRun(folder, layout, options, None, _CORES_FOR_IMAGES, progress)
-    counts, processed = run.run(sources, wanted)
-    return Summary.of(output, counts, processed, None, time.monotonic() - started, run.bottleneck)
+    wanted.run_options = {"exif": True} if options.exif else {}
+    return IngestRun(folder, layout, options, None, _CORES_FOR_IMAGES, progress).run(sources, wanted, started)
 
 
 def cores_for_model(checkpoint: Checkpoint, options: ModelOptions, running: RunOptions) -> int:
@@ -96,9 +103,13 @@ def cores_for_model(checkpoint: Checkpoint, options: ModelOptions, running: RunO
 
 
 def _checked_sources(
-    inputs: Sequence[str | Path], output: Path, options: IngestOptions, need_caption: bool
+    inputs: Sequence[str | Path], folder: OutputFolder, options: IngestOptions, need_caption: bool
 ) -> list[Source]:
-    sources = open_sources(inputs, options, need_caption, output)
+    stored = folder.read_manifest()
+    # Leaving --exif out of a later run must not empty its columns.
+    reading_as = options.model_copy(update={"exif": options.exif or bool(stored and stored.run_options.get("exif"))})
+    sources = open_sources(inputs, reading_as, need_caption, folder.root, stored.inputs if stored else ())
+    _check_folder_options(sources, options)
     read_domains(options.block_domains)
     choose_placement(options, 1, 1)
     named = {name: column for name in options.optional_columns() if (column := getattr(options, name))}
@@ -110,6 +121,16 @@ def _checked_sources(
             if column != NO_COLUMN and source_name(column) not in rows.column_names:
                 raise PairsiftError(f"{source.path} has no column {column!r}. Check {flag(name)}.")
     return sources
+
+
+def _check_folder_options(sources: Sequence[Source], options: IngestOptions) -> None:
+    folders = [source for source in sources if isinstance(source, PhotoFolder)]
+    for name in ("exif", "prune"):
+        if getattr(options, name) and not folders:
+            raise PairsiftError(f"{flag(name)} is for a folder of images, and no input is one. Leave it out.")
+    unreadable = [group.files[0] for source in folders for group in source.unused if group.kind == Unused.UNREADABLE]
+    if options.prune and unreadable:
+        raise PairsiftError(f"{unreadable[0]} cannot be read, so --prune would drop its photos. Check its permissions.")
 
 
 def _run_options(options: CurateOptions, sources: Sequence[Source]) -> dict[str, Any]:
@@ -124,7 +145,7 @@ def _run_options(options: CurateOptions, sources: Sequence[Source]) -> dict[str,
 
 def _first_rows(source: Source) -> pa.Table:
     with reading(source.path):
-        return next(source.tables())[:1000]
+        return source.first_rows()
 
 
 def _threshold(options: CurateOptions, sources: Sequence[Source], stored: Manifest | None, model: str) -> float | None:

@@ -36,7 +36,7 @@ def import_embeddings(inputs: Sequence[str], output: Path, options: ImportOption
     with folder.exclusive():
         manifest = resume_or_start(folder, Manifest(kind="imported", model=checkpoint.record, settings=settings))
         progress.stage("Reading the metadata")
-        locations = plan_inputs(folder, manifest, sources, progress.advance)
+        locations = plan_inputs(folder, manifest, sources, progress.advance).locations
         by_location, schema = {source.location: source for source in sources}, stored_schema(manifest)
         tasks, states = [], read_shard_states(folder)[0]
         for position, record in enumerate(manifest.inputs):

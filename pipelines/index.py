@@ -43,20 +43,26 @@ def index(root: Path, options: IndexOptions, progress: Progress) -> dict[Modalit
     return reports
 
 
-def purge(dataset: Snapshot, running: RunOptions) -> None:
-    """After a takedown, leave no index that holds a revised shard's rows. Those that can be are built again."""
+def update(dataset: Snapshot, running: RunOptions, purging: bool = False) -> None:
+    """Bring each index into line with the shards. A search is right without that, but scans what has changed.
+
+    When `purging` after a takedown, an index that holds a revised shard's rows and cannot be built again is deleted.
+    """
     for modality, method in product(MODALITIES, (None, *HUBNESS_METHODS)):
         name, report = index_name(modality, method), None
         with suppress(PairsiftError):
             report = read_report(dataset, name)
-            if report and len(valid_pins(dataset, report)) < len(report.shards):
+            if report and len(valid_pins(dataset, report)) < max(
+                len(report.shards), 0 if purging else len(dataset.shards)
+            ):
                 goal = {"recall": report.recall_target, "memory": report.memory_budget, "hubness": method}
                 options = IndexOptions.parse(goal | running.model_dump(include=set(RunOptions.model_fields)))
                 can_rebuild, report = bool(dataset.shards) and report.bank is None, None
                 report = _index_one(dataset, modality, None, options) if can_rebuild else None
-        if report is None:
-            (dataset.root / "index" / f"{name}.json").unlink(missing_ok=True)
-        drop_builds(dataset, name, report.build if report else None)
+        if purging:
+            if report is None:
+                (dataset.root / "index" / f"{name}.json").unlink(missing_ok=True)
+            drop_builds(dataset, name, report.build if report else None)
 
 
 def _index_one(

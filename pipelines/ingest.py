@@ -1,7 +1,7 @@
 """The stages that `curate` and `download` share: plan, process shards, reject placeholders, apply takedowns."""
 
+import time
 import uuid
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -9,27 +9,31 @@ from pairsift.curation.encoders.checkpoints import Checkpoint
 from pairsift.curation.filters.placeholders import find_placeholders
 from pairsift.curation.io.parquet import read_table
 from pairsift.curation.io.read_cache import drop_read_cache
-from pairsift.curation.planning.plan_files import planned_rows
+from pairsift.curation.planning.plan_files import planned_rows, stale_shards
 from pairsift.curation.planning.planner import plan_inputs
 from pairsift.curation.planning.resuming import resume_or_start
 from pairsift.curation.shards.activity import find_bottleneck
 from pairsift.curation.shards.job import Job, ShardTask
 from pairsift.curation.shards.revision import needs_revision
+from pairsift.curation.sources.folders import PhotoFolder
 from pairsift.curation.sources.source import Source
 from pairsift.curation.store.damage import read_shard_states
-from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.folder import OutputFolder, position_of
 from pairsift.curation.store.layout import Layout
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.source_columns import stored_schema
 from pairsift.pipelines.progress import Progress, activities, tracking_workers
 from pairsift.pipelines.removal import block, sweep
 from pairsift.pipelines.shards import run_shards
 from pairsift.runners.placement import choose_placement
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.inputs import merged
 from pairsift.schemas.manifest import KEPT, Manifest
 from pairsift.schemas.options import CurateOptions, DownloadOptions
-from pairsift.schemas.summary import Bottleneck
+from pairsift.schemas.summary import Bottleneck, Summary
 
 _NONE = frozenset[str]()
+_MOST_NOTES = 5
 
 
 @dataclass
@@ -46,31 +50,53 @@ class IngestRun:
     # Known once the run has worked on any rows.
     bottleneck: Bottleneck | None = field(default=None, init=False)
 
-    def run(self, sources: Sequence[Source], wanted: Manifest) -> tuple[Counter[str], int]:
-        """The folder's rows by outcome, and how many of them this run worked on."""
+    def run(self, sources: Sequence[Source], wanted: Manifest, started: float) -> Summary:
         with self.folder.exclusive():
             self._manifest = manifest = resume_or_start(self.folder, wanted)
             takedowns = block(self.folder, self.blocklist)
             self._states, self._counts = read_shard_states(self.folder)
             self.progress.stage("Reading the input")
-            self._locations = plan_inputs(self.folder, manifest, sources, self.progress.advance)
+            self.inputs = plan_inputs(
+                self.folder, manifest, sources, self.progress.advance, self._stored_hashes, self.options.prune
+            )
+            self._stale = stale_shards(self.folder)
             drop_read_cache()
             rows = self._process("Working", self._tasks(self._is_unfinished, {}))
+            for shard in self._stale:
+                self.folder.stale_path(shard).unlink()
             placeholders = self._placeholders()
             self._process("Rejecting placeholders", self._tasks(placeholders.__contains__, placeholders))
             if takedowns.entries:
                 sweep(self.folder, takedowns, self.options, self.progress)
                 self._counts = read_shard_states(self.folder)[1]
+            if (self.folder.root / "index").exists() and any(isinstance(each, PhotoFolder) for each in sources):
+                from pairsift.pipelines.index import update
+
+                self.progress.stage("Updating the index")
+                update(Snapshot(self.folder.root), self.options)
             self.folder.clear_staging()
-        return self._counts, rows
+        seconds = time.monotonic() - started
+        summary = Summary.of(self.folder.root, self._counts, rows, manifest.threshold, seconds, self.bottleneck)
+        summary.uncaptioned = sum(manifest.inputs[position].uncaptioned for position in self.inputs.locations)
+        summary.unused, summary.changes = merged(self.inputs.unused), self.inputs.changes
+        summary.notes = [note for source in sources for note in source.notes][:_MOST_NOTES]
+        return summary
 
     def _is_unfinished(self, shard: int) -> bool:
-        return shard not in self._states or needs_revision(self._states[shard], self.options, self._manifest.threshold)
+        if shard not in self._states or shard in self._stale:
+            return True
+        return needs_revision(self._states[shard], self.options, self._manifest.threshold)
+
+    def _stored_hashes(self, shard: int) -> dict[int, str | None]:
+        if shard not in self._states or self._states[shard].damaged:
+            return {}
+        tables = (read_table(path, ["key", "sha256"]) for path in self.layout.tables(self.folder.root, shard))
+        return {position_of(row["key"], shard): row["sha256"] for table in tables for row in table.to_pylist()}
 
     def _tasks(self, is_wanted: Callable[[int], bool], placeholders: dict[int, frozenset[str]]) -> list[ShardTask]:
         tasks = []
         for position, record in enumerate(self._manifest.inputs):
-            location = self._locations.get(position)
+            location = self.inputs.locations.get(position)
             for shard in filter(is_wanted, record.shards()):
                 if location is None and record.kind != "urls" and not placeholders:
                     raise PairsiftError(f"{record.name} has unfinished shards. Give it as an input again.")

@@ -80,10 +80,10 @@ def _sweep_shards(folder: OutputFolder, tasks: list[SweepTask], options: RunOpti
     if tasks:
         run_shard_work(sweep_shard, tasks, options, setup=partial(_takedowns_for_worker, folder))
     if (folder.root / "index").exists():
-        from pairsift.pipelines.index import purge
+        from pairsift.pipelines.index import update
 
         progress.stage("Updating the index")
-        purge(Snapshot(folder.root), options)
+        update(Snapshot(folder.root), options, purging=True)
 
 
 def _takedowns_for_worker(folder: OutputFolder, _cores: int, _number: int) -> Takedowns:

@@ -95,7 +95,7 @@ class Options(BaseModel):
             problem = error.errors()[0]
         message = problem["msg"].removeprefix("Value error, ")
         if not problem["loc"]:
-            raise OptionError(flags_as_keywords(message), message)
+            raise OptionError(message)
         name, value = str(problem["loc"][0]), problem["input"]
         if problem["type"] == "missing":
             about = cls.model_fields[name].description

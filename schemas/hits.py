@@ -20,6 +20,8 @@ class Hit(Pair):
     """A pair that a search found. `query` and `rank` are there only for a file of queries."""
 
     score: float
+    # For a photo, its `url` after the name of its input folder. For any other pair, its `url`.
+    path: str
     query: NotRequired[str]
     rank: NotRequired[int]
 

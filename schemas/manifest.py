@@ -6,11 +6,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
+from pairsift.schemas.inputs import UnusedFiles
+
 FORMAT_VERSION = 1
 KEPT = "kept"
 
 # Where an input's image bytes are.
-InputKind = Literal["urls", "files", "tar", "parquet", "embeddings"]
+InputKind = Literal["urls", "files", "tar", "zip", "parquet", "embeddings"]
 
 
 class ModelRecord(BaseModel):
@@ -35,6 +37,14 @@ class InputRecord(BaseModel):
     rows: int = 0
     # Half-open ranges of shard numbers. A folder that has grown has several.
     shard_ranges: list[tuple[int, int]] = []
+
+    # For a folder that the dataset follows, a hash of where it last was.
+    address: str | None = None
+    # Whether its rows' `url` starts from the folder that `name` names.
+    is_root: bool = False
+    uncaptioned: int = 0
+    # An archive's, with only the first few names.
+    unused: list[UnusedFiles] = []
 
     def shards(self) -> Iterator[int]:
         for start, stop in self.shard_ranges:

@@ -41,6 +41,10 @@ class InputOptions(Options):
         None, description="The folder that a list's local paths are relative to. Paths outside it are rejected."
     )
     shard_size: int = Field(10_000, ge=1, le=100_000, description="The number of input rows in each shard.")
+    prune: bool = Field(False, description="Drop the photos that have gone from an input folder since an earlier run.")
+    exif: bool = Field(
+        False, description="For a photo folder, add the columns date_taken and camera. The location is never read."
+    )
 
     def optional_columns(self) -> dict[str, str]:
         return {"bbox_col": self.bbox_col or "face_bboxes", "hash_col": self.hash_col or "sha256"}

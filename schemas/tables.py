@@ -15,6 +15,7 @@ PLAN = pa.schema(
         *_PAIR,
         ("input_row", pa.int64()),
         ("mark", pa.string()),
+        ("stamp", pa.string()),
         ("member", pa.string()),
         ("offset", pa.int64()),
         ("length", pa.int64()),

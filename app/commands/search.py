@@ -24,6 +24,6 @@ def command(
     for hit in hits:
         if "query" in hit and hit["rank"] == 1:
             print(f"\n{printable(hit['query'])}")
-        print(f"{hit['score']:.3f}  {printable(hit['url'])}  {printable((hit['caption'] or '')[:200])}".rstrip())
+        print(f"{hit['score']:.3f}  {printable(hit['path'])}  {printable((hit['caption'] or '')[:200])}".rstrip())
     if not hits:
         print("Nothing matches.")

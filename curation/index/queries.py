@@ -10,7 +10,7 @@ from pairsift.curation.index.exact import Floats, widened
 from pairsift.curation.index.items import ID_COLUMN, VECTOR_COLUMN
 from pairsift.curation.io.errors import reading
 from pairsift.curation.io.text_lines import line_blocks
-from pairsift.curation.sources.source import IMAGE_SUFFIXES
+from pairsift.curation.sources.file_kinds import IMAGE_SUFFIXES
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import Modality

@@ -75,7 +75,7 @@ class Searcher:
             better = (positions >= 0) & (scores > floors)
             found = cast(list[Candidate], part.rows.take(positions[better]))
             for hit, score, position in zip(found, scores[better].tolist(), positions[better].tolist(), strict=True):
-                hit["score"] = score
+                hit["score"], hit["path"] = score, self._dataset.path_of(hit)
                 if with_vectors:
                     hit["vector"] = part.vectors[position, : self._dataset.dimensions].copy()
             done = 0

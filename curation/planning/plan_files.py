@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import arrow_input, atomic_write
+from pairsift.curation.io.files import arrow_input, atomic_write, file_sizes
 from pairsift.curation.io.parquet import read_table, write_parquet
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.locking import require_lease
@@ -16,11 +16,29 @@ from pairsift.schemas.manifest import Manifest
 
 def read_plan(folder: OutputFolder, shard: int) -> tuple[pa.Table, list[int]]:
     """A shard's rows, and the positions of those that repeat an earlier row."""
-    path = folder.plan_path(shard)
+    with reading(path := folder.plan_path(shard)):
+        return read_table(path), read_positions(folder.repeats_path(shard))
+
+
+def read_positions(path: Path) -> list[int]:
     with reading(path):
-        repeats = folder.repeats_path(shard)
-        positions = read_table(repeats)["position"].to_pylist() if repeats.exists() else []
-        return read_table(path), positions
+        positions: list[int] = read_table(path)["position"].to_pylist() if path.exists() else []
+    return positions
+
+
+def write_positions(folder: OutputFolder, positions: Iterable[int], path: Path) -> None:
+    write_plan(folder, pa.table({"position": pa.array(sorted(positions), pa.int64())}), path)
+
+
+def add_stale(folder: OutputFolder, shard: int, positions: Iterable[int]) -> None:
+    """Have a shard written again, and those rows redone. Call it before changing the plan, in case the run dies."""
+    path = folder.stale_path(shard)
+    write_positions(folder, {*positions, *read_positions(path)}, path)
+
+
+def stale_shards(folder: OutputFolder) -> set[int]:
+    names = (name.removesuffix(".parquet") for name in file_sizes(folder.stale_path(0).parent))
+    return {int(name) for name in names if name.isdecimal()}
 
 
 def planned_rows(folder: OutputFolder, manifest: Manifest, shards: Iterable[int]) -> int:

@@ -7,8 +7,10 @@ from contextlib import closing
 from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 
 from pairsift.curation.filters.rows import apply_filters, row_filters
+from pairsift.curation.io.tables import with_columns
 from pairsift.curation.shards.job import Job, ShardTask
 from pairsift.curation.shards.loading import image_outcomes
 from pairsift.curation.shards.planned import PlannedShard
@@ -70,7 +72,9 @@ def _outcomes(
 ) -> Generator[list[Outcome]]:
     plan, revision = planned.rows, Revision(earlier, job, task) if earlier else None
     pending = set(range(len(plan)))
-    listed = np.flatnonzero(resources.takedowns.covers(plan)).tolist()
+    listed = np.flatnonzero(
+        resources.takedowns.covers(with_columns(plan, input_file=pa.repeat(task.input.name, len(plan))))
+    ).tolist()
     taken_down = (rejection(position, Rejected(Reason.TAKEN_DOWN, "")) for position in listed)
     for outcome in chain(revision.carried_over() if revision else (), taken_down, planned.settled()):
         if outcome.position in pending:
@@ -80,6 +84,7 @@ def _outcomes(
     for position, problem in apply_filters(filters, plan, sorted(pending)):
         pending.remove(position)
         yield [rejection(position, problem)]
-    with closing(image_outcomes(plan, sorted(pending), job, task, resources, stopwatch, on_room)) as chunks:
+    work = resources.work_for_shard(stopwatch, revision.known_images if revision else {})
+    with closing(image_outcomes(plan, sorted(pending), job, task, resources, work, stopwatch, on_room)) as chunks:
         for outcomes in chunks:
             yield list(map(revision.settled, outcomes)) if revision else outcomes

@@ -3,9 +3,12 @@
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager, suppress
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pairsift.curation.fetch.fetcher import Fetcher
 from pairsift.curation.io.files import is_remote
@@ -47,13 +50,15 @@ class WorkerResources:
         self._open_shards: set[Future[None]] = set()
         self._activity, self._reported_at, self._started_at = Activity(), time.monotonic(), 0.0
 
-    def work_for_shard(self, stopwatch: Stopwatch) -> Callable[[Sequence[InputImage]], list[Outcome]]:
+    def work_for_shard(
+        self, stopwatch: Stopwatch, known_images: Mapping[str, NDArray[np.floating]]
+    ) -> Callable[[Sequence[InputImage]], list[Outcome]]:
         decoder = ShardDecoder(self.stages.decoders, self._job.options, self.takedowns, stopwatch)
         if self._encoder is None:
             return decoder.save
         from pairsift.curation.shards.scoring import Scorer
 
-        return Scorer(decoder, self._encoder, self.stages.model, self._job.threshold)
+        return Scorer(decoder, self._encoder, self.stages.model, self._job.threshold, known_images)
 
     @contextmanager
     def turn(self) -> Iterator[Callable[[], None]]:

@@ -2,7 +2,11 @@
 
 from collections.abc import Generator
 
+import numpy as np
+from numpy.typing import NDArray
+
 from pairsift.curation.filters.threshold import SCORE_TOLERANCE, below_threshold
+from pairsift.curation.planning.plan_files import read_positions
 from pairsift.curation.shards.job import Job, ShardTask
 from pairsift.curation.shards.records import Outcome, rejection
 from pairsift.curation.store.damage import ShardState
@@ -30,12 +34,18 @@ class Revision:
         self._earlier, self._job, self._task = earlier, job, task
         # Close calls that are being scored again, each with what its stored score alone would make of it.
         self._fallbacks: dict[int, Outcome] = {}
+        # By their SHA-256, the embeddings of the images of rows that have changed. An image itself may not have.
+        self.known_images: dict[str, NDArray[np.floating]] = {}
 
     def carried_over(self) -> Generator[Outcome]:
         """The rows that need not be done again."""
         job, task = self._job, self._task
+        stale = set(read_positions(job.folder.stale_path(task.shard)))
         for key, result, image in job.layout.results(job.folder.root, task.shard, task.damaged):
-            if outcome := self._revised(Outcome(position_of(key, task.shard), result, image)):
+            if (position := position_of(key, task.shard)) in stale:
+                if "image_embedding" in result and result["sha256"]:
+                    self.known_images[result["sha256"]] = result["image_embedding"]
+            elif outcome := self._revised(Outcome(position, result, image)):
                 if self._is_close_call(result):
                     self._fallbacks[outcome.position] = outcome
                 else:

@@ -1,11 +1,14 @@
 """`curate`'s work on a chunk of images: decode, embed, score, and copy those that are kept."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pairsift.curation.encoders.batching import Batcher, BatchFunction, Computed
 from pairsift.curation.encoders.encoder import Encoder, Vectors
@@ -28,6 +31,11 @@ class _EmbeddedOnce:
         self._model, self._work, self._stopwatch, self._stage = model, work, stopwatch, stage
         self._slots: dict[str, tuple[Future[Computed], int]] = {}
         self._claiming = threading.Lock()
+
+    def preload(self, vectors: Mapping[str, NDArray[np.floating]]) -> None:
+        done: Future[Computed] = Future()
+        done.set_result(Computed([vector.astype(np.float32) for vector in vectors.values()], 0))
+        self._slots.update({key: (done, position) for position, key in enumerate(vectors)})
 
     def submit(self, inputs: dict[str, Any]) -> None:
         with self._claiming:
@@ -72,9 +80,20 @@ class _Embeddings:
 class Scorer:
     """For one attempt at one shard. Many threads call it at once."""
 
-    def __init__(self, decoder: ShardDecoder, encoder: Encoder, model: Batcher, threshold: float | None) -> None:
+    def __init__(
+        self,
+        decoder: ShardDecoder,
+        encoder: Encoder,
+        model: Batcher,
+        threshold: float | None,
+        known_images: Mapping[str, NDArray[np.floating]],
+    ) -> None:
+        """`known_images` has embeddings from an earlier run, by the SHA-256 of their files."""
         self._decode, self._threshold, self._preprocessor = decoder, threshold, encoder.preprocessor
         self._fast, self._exact = (_Embeddings(encoder, model, decoder.stopwatch, exact) for exact in (False, True))
+        self._fast.images.preload(known_images)
+        # Stored embeddings are float16.
+        self._is_exact = encoder.preprocessor.exact and not known_images
         self._images_seen = self._images_kept = 0
 
     def __call__(self, sources: Sequence[InputImage]) -> list[Outcome]:
@@ -93,7 +112,7 @@ class Scorer:
 
     def _is_close(self, score: float | None) -> bool:
         """Half precision may not decide a close call: the kept rows must be those that float32 keeps."""
-        if self._threshold is None or score is None or self._preprocessor.exact:
+        if self._threshold is None or score is None or self._is_exact:
             return False
         return abs(score - self._threshold) <= SCORE_TOLERANCE
 

@@ -59,6 +59,10 @@ class OutputFolder:
     def repeats_path(self, shard: int) -> Path:
         return self.state / "plan" / "repeats" / f"{shard_name(shard)}.parquet"
 
+    def stale_path(self, shard: int) -> Path:
+        """It exists while a shard's plan is newer than its files."""
+        return self.state / "plan" / "stale" / f"{shard_name(shard)}.parquet"
+
     def path_of(self, name: str, unpublished: str | None) -> Path:
         """Where a committed file is. Readers never move one into place: they may have no right to write."""
         if unpublished and (staged := self.staging / unpublished / name).exists():
@@ -86,7 +90,7 @@ class OutputFolder:
 
     def leftovers(self) -> list[Path]:
         """What killed runs have left outside `staging`: temporary files, and plans that the manifest does not count."""
-        plans = [self.plan_path(0).parent, self.repeats_path(0).parent]
+        plans = [self.plan_path(0).parent, self.repeats_path(0).parent, self.stale_path(0).parent]
         folders = {self.root, self.state, self.state / "commits", *plans, *(self.root / name for name in _PARTS)}
         found = [temporary for folder in folders for temporary in files.temporary_files_in(folder)]
         if manifest := self.read_manifest():

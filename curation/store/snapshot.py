@@ -5,7 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 from pairsift.curation.io.errors import reading
 from pairsift.curation.io.files import file_sizes, is_remote, open_file
 from pairsift.curation.store.dataset_layout import shard_files
-from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.folder import OutputFolder, key_digits
 from pairsift.curation.store.index_cache import drop_stale_copies
 from pairsift.curation.store.stored_images import IMAGE_COLUMNS, StoredImage
 from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.hits import Pair
 from pairsift.schemas.manifest import KEPT, Manifest, ModelRecord
 
 SECONDS_BETWEEN_REMOTE_LOOKS = 60
@@ -125,6 +126,15 @@ class Snapshot:
                 raise self._changed()
             file = pq.ParquetFile(opened)
             return file.read([name for name in columns or file.schema_arrow.names if name not in without])
+
+    def path_of(self, pair: Pair) -> str:
+        """A pair's `url`, after its input's name if that is the folder that the path starts from."""
+        shard = int(pair["key"][: -key_digits(self.manifest.settings["shard_size"])])
+        return self._folder_names.get(shard, "") + pair["url"]
+
+    @cached_property
+    def _folder_names(self) -> dict[int, str]:
+        return {shard: record.name for record in self.manifest.inputs if record.is_root for shard in record.shards()}
 
     def rows_by_shard(self, row_ids: NDArray[np.int64]) -> Iterator[tuple[int, NDArray[np.int64]]]:
         """Split sorted row ids into positions within each shard."""

@@ -7,8 +7,8 @@ from pathlib import Path
 from pairsift.curation.fetch.guards import domain_of
 from pairsift.curation.io.files import checksum
 from pairsift.curation.sources.columns import PATH_NAMES, URL_NAMES, plain_name
+from pairsift.curation.sources.file_kinds import IMAGE_SUFFIXES
 from pairsift.curation.sources.sheets import read_listed
-from pairsift.curation.sources.source import IMAGE_SUFFIXES
 from pairsift.curation.store.takedowns import DOMAIN, UID, digest_of, spellings
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.tables import HASHES

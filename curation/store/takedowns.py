@@ -63,6 +63,7 @@ class Takedowns:
             return
         own = [*{*HASHES} & {*rows.column_names}]
         marks = rows["file_mark"].to_pylist() if "file_mark" in rows.column_names else [None] * len(rows)
+        inputs = rows["input_file"].to_pylist() if "input_file" in rows.column_names else [""] * len(rows)
         domains: dict[str, list[str]] = {}
         columns = (rows[name].to_pylist() for name in ("uid", "image_id", "url", *own))
         for position, (mark, uid, image_id, url, *names) in enumerate(zip(marks, *columns, strict=True)):
@@ -77,6 +78,8 @@ class Takedowns:
                     names += domains[origin[0]]
                 else:
                     names.append(_path_entry(url, image_id))
+                    if inputs[position].endswith("/"):  # with its folder's name, as a search shows it
+                        names += map(digest_of, spellings(inputs[position] + url))
             yield from ((position, entry) for entry in self.entries.intersection(names))
 
 

@@ -33,7 +33,8 @@ def open_views(dataset: Snapshot, embed: PhraseEmbedder | None = None) -> duckdb
 
 
 def _scan(connection: duckdb.DuckDBPyConnection, manifest: Manifest, paths: list[str]) -> str:
-    mixed, listing, schema = len(manifest.inputs) > 1, ", ".join(map(quoted_text, paths)), stored_schema(manifest)
+    mixed = len(manifest.inputs) > 1 or any(record.address for record in manifest.inputs)
+    listing, schema = ", ".join(map(quoted_text, paths)), stored_schema(manifest)
     files = f"read_parquet([{listing}], union_by_name = {mixed}, hive_partitioning = false)"
     # An input none of whose rows is in these files still has its columns.
     present = connection.sql(f"FROM {files}").columns if mixed and schema else schema.names

@@ -21,7 +21,7 @@ from pairsift.schemas.dataset_options import RemovalSummary
 from pairsift.schemas.reasons import Reason
 from pairsift.schemas.tables import HASHES
 
-_LOOKED_AT = ["uid", "image_id", "key", "url", "caption", *HASHES]
+_LOOKED_AT = ["uid", "image_id", "key", "url", "caption", "input_file", *HASHES]
 _EXAMPLES = 10
 Mask = NDArray[np.bool_]
 
@@ -72,7 +72,9 @@ def find_matches(tasks: Sequence[SweepTask], takedowns: Takedowns, only_listed: 
                     matches.shards.add(task.stored.shard)
                     matches.counts[part] += 1
                     if matches.counts[part] <= _EXAMPLES:
-                        matches.examples.append({"in": part} | {name: row[name] for name in ("uid", "url", "caption")})
+                        matches.examples.append(
+                            {"in": part} | {name: row.get(name) for name in ("uid", "input_file", "url", "caption")}
+                        )
                     if not only_listed or takedowns.covers_image(row):
                         further.update(same_image_entries(row))
         listed_rows = matches.counts.total() if listed_rows is None else listed_rows

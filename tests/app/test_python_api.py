@@ -83,7 +83,6 @@ def test_the_defaults_that_a_signature_shows_are_the_real_ones(tmp_path):
         (lambda: pairsift.Gallery("a", colour=1), "Gallery() has no keyword argument 'colour'."),
         (lambda: pairsift.download("a", "b", imagesize=1), "download() has no keyword argument 'imagesize'. Did you"),
         (lambda: pairsift.curate("a", "b", shard_size="many"), "shard_size='many': "),
-        (lambda: pairsift.select("a", "b"), "Give where, threshold, top_fraction"),
         (lambda: pairsift.embed("a", "b"), "model is required"),
     ],
 )

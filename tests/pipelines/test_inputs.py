@@ -1,7 +1,6 @@
 """Inputs whose images are already on this machine."""
 
 import hashlib
-import io
 import json
 import os
 import shutil
@@ -15,14 +14,18 @@ import pytest
 
 import pairsift
 from pairsift import PairsiftError
-from tests.support.data import CAT, COFFEE, dataset_rows, downloaded_rows, outcomes, photo, small_jpeg, write_list
-
-
-def lay(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return folder
+from tests.support.data import (
+    CAT,
+    COFFEE,
+    dataset_rows,
+    downloaded_rows,
+    lay,
+    outcomes,
+    pack,
+    photo,
+    small_jpeg,
+    write_list,
+)
 
 
 @pytest.fixture
@@ -51,8 +54,7 @@ def test_a_photo_folder_pairs_by_stem_reports_orphans_and_grows(tmp_path, curate
     after = curate(moved, output="elsewhere/photos/out")
     assert after[:3] == before
     assert brief(after[3:]) == [("0.jpg", None, "kept")]
-    with pytest.raises(PairsiftError, match=r"a\.png \(its caption\) has changed"):
-        curate(lay(moved, {"a.txt": "a cat"}), output="elsewhere/photos/out")
+    assert curate(lay(moved, {"a.txt": "a cat"}), output="elsewhere/photos/out")[0]["caption"] == "a cat"
 
 
 @pytest.mark.parametrize(
@@ -133,12 +135,7 @@ def test_webdataset_tars(tmp_path, curate):
         "c.jpg": photo("coffee.png"),
         "c.json": json.dumps({"caption": COFFEE, "url": "http://a.test/c"}).encode(),
     }
-    with tarfile.open(tmp_path / "shard.tar", "w") as archive:
-        for name, content in members.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    rows = curate(tmp_path / "shard.tar")
+    rows = curate(pack(tmp_path / "shard.tar", members.items()))
     assert brief(rows) == [
         ("shard.tar/a", CAT, "kept"),
         ("shard.tar/b", "lost", "file_missing"),

@@ -77,7 +77,7 @@ def test_what_killed_runs_left_is_swept(listed, tmp_path, monkeypatch):
     pairsift.curate(listed, out := tmp_path / "out", **OPTIONS)
     more = write_list(listed.with_name("more.csv"), [("secret-é.jpg", "another secret")], ("path", "caption"))
     with monkeypatch.context() as patch, pytest.raises(PairsiftError, match="cut short"):
-        patch.setattr(planner, "_find_repeats", fail)
+        patch.setattr(planner, "find_repeats", fail)
         pairsift.curate(more, out, **OPTIONS)
     for folder in ("plan", "images", "."):
         (out / folder / f".00000.parquet.{'a' * 32}.draft").write_text("a secret caption")
