@@ -1,4 +1,4 @@
-"""`curate` again on a large photo folder: unchanged, and with ten photos changed. The model is tiny, to make it quickly."""
+"""`curate` again on a large photo folder: unchanged, and with ten photos changed. The model is a tiny one."""
 
 import json
 

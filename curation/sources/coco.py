@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import ijson
+
 from pairsift.curation.io.files import location
 from pairsift.curation.sources.columns import PROBLEM
 from pairsift.curation.sources.json_lists import json_items, record_tables
@@ -14,7 +16,10 @@ from pairsift.schemas.options import InputOptions
 
 
 def is_caption_json(path: Path) -> bool:
-    first = next(json_items(path, "images.item"), None)
+    try:
+        first = next(json_items(path, "images.item"), None)
+    except ijson.JSONError:  # such as at a NaN, which the reader of other objects takes
+        return False
     return isinstance(first, dict) and (
         "sentences" in first or ("id" in first and bool(_file_of(first) != "." or "coco_url" in first))
     )

@@ -77,7 +77,9 @@ def read_json_object(path: Path, url_col: str | None) -> list[pa.Table]:
     try:
         content = from_json(text.removeprefix(codecs.BOM_UTF8))
     except ValueError as error:
-        raise PairsiftError(f"Cannot read {path} as JSON: {first_line(error)}.") from None
+        raise NotAList(f"Cannot read {path} as JSON: {first_line(error)}.") from None
+    if not isinstance(content, dict):
+        raise NotAList(f"{path} holds one value, and no list.")
     wanted = [url_col] if url_col else URL_NAMES + PATH_NAMES
     if (records := _records(content, wanted)) is not None:
         return list(record_tables(records))

@@ -34,7 +34,7 @@ def open_list(
         read = partial(read_binary, path)
     elif start.startswith(b"[") and suffix in _JSON_SUFFIXES:
         read = partial(read_json_array, path)
-    elif suffix == ".json" and start.startswith(b"{") and not is_json_lines(path):
+    elif suffix == ".json" and start and not is_json_lines(path):
         if is_caption_json(path):
             return open_caption_json(path, name, options, has_images_beside)
         read = read_json_object(path, options.url_col).__iter__

@@ -172,6 +172,7 @@ def test_json_lines_with_bad_lines_and_shifting_types(tmp_path):
         ("a.parquet", "not parquet", "Cannot read"),
         ("a.tar", "not a tar", "Cannot read"),
         ("a.json", '{"images": [', "Cannot read"),
+        ("a.json", f'// a note\n{{"url": "{A}"}}', "as JSON: expected value at line 1"),
         ("a.xlsx", "PK", "save it as CSV"),
     ],
 )
@@ -195,6 +196,7 @@ RECORDS = [{"url": url, "caption": caption} for url, caption in PAIRS]
         {"0": RECORDS[0], "1": RECORDS[1]},
         {"info": {"url": C}, "url": C, "licences": [{"name": "x"}], "annotations": RECORDS},
         {"images": RECORDS},
+        {"rows": [record | {"score": float("nan")} for record in RECORDS]},
         {"train": RECORDS[:1], "test": RECORDS[1:]},
         {A: "a cat", B: {"caption": "a dog"}},
         [{"url": C, "image_url": url, "title": caption} for url, caption in PAIRS],
@@ -249,7 +251,7 @@ def test_flickrs_caption_files_find_their_images(tmp_path, text):
 
 
 def test_a_header_above_rows_that_end_in_empty_cells(tmp_path):
-    with pytest.raises(PairsiftError, match="its columns are 'Handle', 'Title', 'Photo', 'Note'.*--url-col"):
+    with pytest.raises(PairsiftError, match=r"its columns are 'Handle', 'Title', 'Photo', 'Note'.*--url-col"):
         read(saved(tmp_path, f"Handle,Title,Photo,Note\nmug,a cat,{A},\n"))
 
 
