@@ -202,6 +202,8 @@ class Contents:
 
 def as_photo_record(record: dict[str, Any]) -> dict[str, Any]:
     """The JSON beside someone's own photo, less where it was taken."""
+    if "status" in record:  # a downloader's, whose checksum is of the image before it was resized
+        record = {key: value for key, value in record.items() if key != "sha256"}
     return {
         key: value
         for key, value in record.items()

@@ -7,7 +7,7 @@ from itertools import count
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
-    [f"pairsift.{name}" for name in ("pipelines.jobs", "pipelines.index", "runners.execution", "gallery")]
+    [f"pairsift.{name}" for name in ("pipelines.curate", "pipelines.index", "runners.execution", "gallery")]
 )
 
 
