@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from dask.system import cpu_count
 
-from pairsift.curation.encoders.checkpoints import Checkpoint, find_checkpoint
+from pairsift.curation.encoders.checkpoints import find_checkpoint
 from pairsift.curation.fetch.guards import read_domains
 from pairsift.curation.filters.rows import Condition
 from pairsift.curation.io.errors import reading
@@ -25,6 +24,7 @@ from pairsift.curation.store.download_layout import DownloadLayout
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.takedown_lists import read_takedown_list
 from pairsift.pipelines.ingest import IngestRun
+from pairsift.pipelines.model_workers import cores_for_model
 from pairsift.pipelines.progress import Progress
 from pairsift.runners.placement import choose_placement
 from pairsift.schemas.base import flag
@@ -38,13 +38,11 @@ from pairsift.schemas.options import (
     CurateOptions,
     DownloadOptions,
     IngestOptions,
-    ModelOptions,
-    RunOptions,
 )
 from pairsift.schemas.summary import Summary
 
-# Cores that one Python process keeps busy: the model releases the interpreter's lock for long stretches.
-_CORES_FOR_A_CPU_MODEL, _CORES_FOR_IMAGES = 16, 4
+# Cores that one Python process keeps busy with downloads.
+_CORES_FOR_IMAGES = 4
 _SHAPE_THE_ROWS = {
     "exif",
     "allow_private_hosts",
@@ -87,19 +85,6 @@ def download(inputs: Sequence[str | Path], output: Path, options: DownloadOption
     wanted = Manifest(kind="download", settings=options.identity())
     wanted.run_options = {"exif": True} if options.exif else {}
     return IngestRun(folder, layout, options, None, _CORES_FOR_IMAGES, progress).run(sources, wanted, started)
-
-
-def cores_for_model(checkpoint: Checkpoint, options: ModelOptions, running: RunOptions) -> int:
-    """Cores for each worker, so that each GPU has one. Where the work is here, this also shows that the model loads."""
-    if running.scheduler or running.runner not in (None, "local", "dask"):
-        return _CORES_FOR_A_CPU_MODEL
-    from pairsift.curation.encoders.devices import gpu_count
-    from pairsift.curation.encoders.encoder import load_encoder
-
-    gpus = gpu_count(options.device)
-    if gpus <= 1 and running.runner != "dask" and (running.workers or 1) == 1:
-        load_encoder(checkpoint, options.device, options.precision)
-    return -(-cpu_count() // gpus) if gpus else _CORES_FOR_A_CPU_MODEL
 
 
 def _checked_sources(

@@ -17,6 +17,8 @@ from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.takedowns import Takedowns
 from pairsift.curation.subsets.selection import check_rules, require_same_verdicts, write_verdicts
 from pairsift.pipelines.each import run_each, run_shard_work
+from pairsift.pipelines.inherited_columns import inherit_columns
+from pairsift.pipelines.model_workers import cores_for_model
 from pairsift.pipelines.progress import Progress, tracking_commits
 from pairsift.pipelines.removal import block, sweep
 from pairsift.runners.placement import choose_placement
@@ -74,8 +76,6 @@ def _by_name(parent: Snapshot, others: list[Snapshot]) -> dict[str, Snapshot]:
 
 
 def embed(parent: Snapshot, output: Path, options: EmbedOptions, progress: Progress) -> Summary:
-    from pairsift.pipelines.curate import cores_for_model
-
     progress.stage("Loading the model")
     wanted, checkpoint = _manifest(parent.require_images(), "embed", {}), find_checkpoint(options.model)
     wanted.model, wanted.threshold = checkpoint.record, None
@@ -129,6 +129,7 @@ def _derive(
             if (generation := generation_to_write(states, shard)) is not None
         ]
         run(folder, tasks)
+        inherit_columns([parent], Snapshot(output), options)
         counts = finish(folder, options, progress)
     processed = counts.total() - before.total() or len(tasks)
     return Summary.of(output, counts, processed, wanted.threshold, time.monotonic() - started)

@@ -16,6 +16,7 @@ from pairsift.curation.store.takedowns import Takedowns
 from pairsift.curation.upkeep.matching import Matches, SweepTask, find_matches, has_newly_hashed_rows
 from pairsift.curation.upkeep.removing import sweep_shard
 from pairsift.pipelines.each import run_shard_work
+from pairsift.pipelines.inherited_columns import realign_columns
 from pairsift.pipelines.progress import Progress
 from pairsift.schemas.dataset_options import RemovalSummary, RemoveOptions
 from pairsift.schemas.errors import PairsiftError
@@ -79,6 +80,8 @@ def _sweep_shards(folder: OutputFolder, tasks: list[SweepTask], options: RunOpti
     progress.stage("Applying takedowns")
     if tasks:
         run_shard_work(sweep_shard, tasks, options, setup=partial(_takedowns_for_worker, folder))
+    if (folder.root / "columns").exists():
+        realign_columns(Snapshot(folder.root), options)
     if (folder.root / "index").exists():
         from pairsift.pipelines.index import update
 

@@ -1,6 +1,7 @@
 """The condition language: DuckDB expressions, in which an input's columns also go by their own names."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import duckdb
@@ -11,8 +12,9 @@ from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.tables import SOURCE_PREFIX
 
 # For each input, the names that it gave to the columns that are stored as `url` and `caption`.
-Roles = Iterable[Mapping[str, str | None]]
+Roles = Sequence[Mapping[str, str | None]]
 ROW_ID = "_row_id"
+HOST = r"lower(regexp_extract(url, '^(?i)https?://(?:[^/?#]*@)?(\[[^\]]*\]|[^/?#:]*)', 1))"
 
 
 def own_names(columns: Collection[str], roles: Roles) -> dict[str, str]:
@@ -22,8 +24,18 @@ def own_names(columns: Collection[str], roles: Roles) -> dict[str, str]:
     return {name: column for name, column in names.items() if name and name not in (*columns, ROW_ID)}
 
 
+def further_names(columns: Collection[str], roles: Roles) -> dict[str, str]:
+    """As `own_names` gives them, and `host`, each with its SQL."""
+    names = {name: quoted(column) for name, column in own_names(columns, roles).items()}
+    return names if "host" in columns else {"host": HOST} | names
+
+
 def select_list(columns: Iterable[str], further: Mapping[str, str]) -> str:
-    return ", ".join([*map(quoted, columns), *(f"{quoted(own)} AS {quoted(name)}" for name, own in further.items())])
+    return ", ".join([*map(quoted, columns), *(f"{sql} AS {quoted(name)}" for name, sql in further.items())])
+
+
+def is_named_in(name: str, sql: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", sql.lower()))
 
 
 def numbers_from_text(schema: pa.Schema, numeric_text_columns: Collection[str]) -> str:
@@ -34,14 +46,19 @@ def numbers_from_text(schema: pa.Schema, numeric_text_columns: Collection[str]) 
 
 @contextmanager
 def rows_where(
-    connection: duckdb.DuckDBPyConnection, rows: str, roles: Roles, condition: str | None, wanted: str = ROW_ID
+    connection: duckdb.DuckDBPyConnection,
+    rows: str,
+    roles: Roles,
+    condition: str | None,
+    wanted: str = ROW_ID,
+    option: str = "--where",
 ) -> Iterator[duckdb.DuckDBPyRelation]:
     """The columns `wanted` of the rows that meet a condition. `rows` is SQL for a table with the column `row_id`.
 
     DuckDB is lazy, so read the result inside the block, where its errors become messages about the condition.
     """
     columns = [name for name in connection.sql(f"FROM {rows}").columns if name != "row_id"]
-    further = own_names(columns, roles)
+    further = further_names(columns, roles)
     try:
         duckdb.SQLExpression(condition := condition or "true")  # raises unless it is one expression
         yield connection.sql(f"""
@@ -51,6 +68,6 @@ def rows_where(
     except (duckdb.Error, pa.ArrowException) as error:
         if "image_embedding" not in columns and "name score does not exist" in str(error):
             raise PairsiftError("--where cannot use score() before the images are embedded. Use `select`.") from None
-        shortest = {own: name for name, own in further.items() if own.startswith(SOURCE_PREFIX)}
+        shortest = {own: name for name, own in own_names(columns, roles).items() if own.startswith(SOURCE_PREFIX)}
         names = ", ".join(shortest.get(name, name) for name in columns)
-        raise PairsiftError(f"--where does not work: {first_line(error)} The columns are {names}.") from None
+        raise PairsiftError(f"{option} does not work: {first_line(error)} The columns are {names}.") from None

@@ -9,6 +9,7 @@ from typing import Any
 import duckdb
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from pairsift.curation.filters.conditions import HOST
 from pairsift.curation.io.files import atomic_write_text
 from pairsift.curation.reports import plots
 from pairsift.curation.reports.recipe import MOST_INPUTS, recipe
@@ -22,7 +23,6 @@ from pairsift.schemas.reasons import FETCH_FAILURES, Reason
 
 GENERATED_BY = "Written by pairsift report"
 _STEP, _BANDS, _THUMBNAILS, _THUMBNAIL_SIDE = 0.005, 5, 8, 200
-_HOST = r"lower(regexp_extract(url, '^(?i)https?://(?:[^/?#]*@)?(\[[^\]]*\]|[^/?#:]*)', 1))"
 
 
 def write_report(dataset: Snapshot, output: Path, thumbnails: bool) -> ReportPaths:
@@ -97,7 +97,7 @@ def _copies(connection: duckdb.DuckDBPyConnection) -> dict[str, Any]:
 def _failing_hosts(connection: duckdb.DuckDBPyConnection) -> list[tuple[Any, ...]]:
     return connection.execute(
         f"""
-        SELECT {_HOST} AS host, count(*), count(*) FILTER (failed) AS failures, mode(reason) FILTER (failed)
+        SELECT {HOST} AS host, count(*), count(*) FILTER (failed) AS failures, mode(reason) FILTER (failed)
         FROM (SELECT url, NULL AS reason, false AS failed FROM pairs
             UNION ALL SELECT url, reason, reason IN $1 FROM rejects)
         GROUP BY host HAVING failures > 0 AND host != '' ORDER BY failures DESC, host LIMIT 15

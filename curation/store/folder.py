@@ -20,7 +20,7 @@ from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.manifest import FORMAT_VERSION, Commit, Manifest, StoredFile
 
 _RECORDS_AT_A_TIME = 1000
-_PARTS = ("pairs", "rejects", "images", "index")
+_PARTS = ("pairs", "rejects", "images", "index", "columns")
 
 
 class DamagedRecord(PairsiftError):

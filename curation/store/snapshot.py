@@ -4,7 +4,7 @@ import hashlib
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -13,11 +13,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from pairsift.curation.filters.conditions import is_named_in
 from pairsift.curation.io.errors import reading
 from pairsift.curation.io.files import file_sizes, is_remote, open_file
-from pairsift.curation.store.dataset_layout import shard_files
+from pairsift.curation.io.tables import conform, with_columns
+from pairsift.curation.store.columns import AddedColumns, PairsFile, read_added_columns
+from pairsift.curation.store.dataset_layout import shard_files, shard_schemas
 from pairsift.curation.store.folder import OutputFolder, key_digits
 from pairsift.curation.store.index_cache import drop_stale_copies
+from pairsift.curation.store.source_columns import stored_schema
 from pairsift.curation.store.stored_images import IMAGE_COLUMNS, StoredImage
 from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.schemas.errors import PairsiftError
@@ -119,18 +123,57 @@ class Snapshot:
     def stored(self, shard: int) -> StoredShard:
         return StoredShard(self.folder, shard, self._unpublished.get(shard))
 
-    def read(self, shard: int, columns: Sequence[str] | None = None, without: Sequence[str] = ()) -> pa.Table:
+    def read(self, shard: int, columns: Sequence[str]) -> pa.Table:
         path = self.stored(shard).pairs
         with reading(path), open_file(path) if is_remote(path) else pa.OSFile(str(path)) as opened:
             if opened.seek(0, os.SEEK_END) != self._lengths[shard]:
                 raise self._changed()
-            file = pq.ParquetFile(opened)
-            return file.read([name for name in columns or file.schema_arrow.names if name not in without])
+            return pq.ParquetFile(opened).read(columns)
+
+    @cached_property
+    def added(self) -> dict[str, AddedColumns]:
+        return read_added_columns(self.root)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """Of the pairs, with the added columns."""
+        own = shard_schemas(stored_schema(self.manifest))[0]
+        return pa.schema([*own, *(field for columns in self.added.values() for field in columns.schema)])
+
+    def added_named_in(self, *texts: str | None) -> list[AddedColumns]:
+        """The added columns that SQL may be using."""
+        text = " ".join(filter(None, texts))
+        return [
+            columns for columns in self.added.values() if any(is_named_in(name, text) for name in columns.schema.names)
+        ]
+
+    def require_complete(self, used: Iterable[AddedColumns]) -> None:
+        """A rule would take a value that has not been computed for a null, and drop its row."""
+        for columns in used:
+            if missing := sum(columns.missing(self.pairs_file(shard), size) for shard, size in self.sizes.items()):
+                raise PairsiftError(
+                    f"The column {columns.record.name} has no value yet for {missing:,} pairs. "
+                    f"Run the `pairsift {columns.record.command[0]}` command that added it again."
+                )
+
+    def pairs_file(self, shard: int) -> PairsFile:
+        return PairsFile(self.stored(shard), self.shards.get(shard, ""))
+
+    def read_any(self, shard: int, names: Sequence[str]) -> pa.Table:
+        """Like `read`, for added columns too, and for an input's column that this shard lacks."""
+        table = self.read(shard, ["key", *(name for name in names if name != "key")])
+        for columns in self.added.values():
+            if wanted := set(names).intersection(columns.schema.names):
+                values = columns.read(self.pairs_file(shard), len(table))
+                table = with_columns(table, **{name: values[name] for name in wanted})
+        return conform(table, pa.schema([self.schema.field(name) for name in names]))
 
     def path_of(self, pair: Pair) -> str:
         """A pair's `url`, after its input's name if that is the folder that the path starts from."""
-        shard = int(pair["key"][: -key_digits(self.manifest.settings["shard_size"])])
-        return self._folder_names.get(shard, "") + pair["url"]
+        return self._folder_names.get(self.shard_of(pair["key"]), "") + pair["url"]
+
+    def shard_of(self, key: str) -> int:
+        return int(key[: -key_digits(self.manifest.settings["shard_size"])])
 
     @cached_property
     def _folder_names(self) -> dict[int, str]:
@@ -163,9 +206,10 @@ class Snapshot:
 
     def _current_stamp(self) -> list[object]:
         if is_remote(self.root):
-            index = self.root / "index"
-            return [self.folder.generations(), *((index / name).read_bytes() for name in sorted(file_sizes(index)))]
-        folders = (self.root / name for name in ("commits", "images", "pairs", "rejects", "index"))
+            folders = (self.root / name for name in ("index", "columns"))
+            records = [(folder / name).read_bytes() for folder in folders for name in sorted(file_sizes(folder))]
+            return [self.folder.generations(), *records]
+        folders = (self.root / name for name in ("commits", "images", "pairs", "rejects", "index", "columns"))
         return [folder.stat().st_mtime_ns if folder.is_dir() else 0 for folder in folders]
 
 

@@ -10,7 +10,11 @@ from pairsift.schemas.manifest import Manifest
 def stored_schema(manifest: Manifest) -> pa.Schema:
     if not manifest.source_schema:
         return pa.schema([])
-    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(manifest.source_schema)))
+    return decode_schema(manifest.source_schema)
+
+
+def decode_schema(text: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
 
 
 def encode_schema(schema: pa.Schema) -> str:

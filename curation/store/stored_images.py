@@ -53,3 +53,9 @@ def decode_stored(data: bytes, smallest: tuple[str, int] | None = None) -> Image
     except OSError:
         raise PairsiftError("A stored image cannot be decoded. Run `pairsift check`.") from None
     return image
+
+
+def hash_stored(data: bytes) -> bytes | None:
+    from pairsift.curation.images.perceptual import perceptual_hash  # OpenCV takes 50 ms to import
+
+    return perceptual_hash(decode_stored(data, ("L", 96)))

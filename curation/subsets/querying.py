@@ -1,7 +1,6 @@
 """The user's own queries and scans, streamed."""
 
 import csv
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pairsift.curation.encoders.phrases import phrase_embedder
-from pairsift.curation.filters.conditions import own_names, rows_where, select_list
+from pairsift.curation.filters.conditions import further_names, is_named_in, rows_where, select_list
 from pairsift.curation.io.files import atomic_write
 from pairsift.curation.sources.sheets import as_cell
 from pairsift.curation.store.snapshot import Snapshot
@@ -27,7 +26,7 @@ _BATCH_ROWS = 20_000
 def run_query(dataset: Snapshot, query: str, options: QueryModelOptions) -> Iterator[pa.RecordBatchReader]:
     if not query.strip(" \n\t;"):
         raise PairsiftError("The query is empty. Try: SELECT count(*) FROM pairs")
-    with open_views(dataset, phrase_embedder(dataset.model, options)) as connection:
+    with open_views(dataset, phrase_embedder(dataset.model, options), dataset.added.values()) as connection:
         try:
             result = None  # as it stays after a statement such as COPY
             for statement in connection.extract_statements(query):
@@ -42,15 +41,11 @@ def _bind(connection: duckdb.DuckDBPyConnection, dataset: Snapshot, statement: s
     with suppress(duckdb.BinderException):
         return connection.sql(statement)
     for view in ("pairs", "rejects"):
-        columns = connection.sql(f"FROM numbered_{view}").columns[:-1]
+        columns = connection.sql(f"FROM wide_{view}").columns[:-1]
         named = {
-            name: column
-            for name, column in own_names(columns, roles_of(dataset)).items()
-            if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", statement.lower())
+            name: sql for name, sql in further_names(columns, roles_of(dataset)).items() if is_named_in(name, statement)
         }
-        connection.execute(
-            f"CREATE OR REPLACE VIEW {view} AS SELECT {select_list(columns, named)} FROM numbered_{view}"
-        )
+        connection.execute(f"CREATE OR REPLACE VIEW {view} AS SELECT {select_list(columns, named)} FROM wide_{view}")
     return connection.sql(statement)
 
 
@@ -64,13 +59,13 @@ def scan_rows(
     """Rows in their stored order. A mistake in `columns` or `where` is raised now, before any row is read."""
 
     def schema_and_batches() -> Iterator[Any]:
-        with open_views(dataset, phrase_embedder(dataset.model, options)) as connection:
+        with open_views(dataset, phrase_embedder(dataset.model, options), dataset.added.values()) as connection:
             stored = connection.sql(f"FROM {part}").columns
-            known = {*stored, *own_names(stored, roles_of(dataset))}
+            known = {*stored, *further_names(stored, roles_of(dataset))}
             if unknown := [name for name in columns or () if name.lower() not in known]:
                 raise PairsiftError(f"There is no column {unknown[0]!r}. The columns are {', '.join(stored)}.")
             wanted = select_list(columns or stored, {})
-            with rows_where(connection, f"numbered_{part}", roles_of(dataset), where, wanted) as rows:
+            with rows_where(connection, f"wide_{part}", roles_of(dataset), where, wanted) as rows:
                 yield (reader := rows.to_arrow_reader(_BATCH_ROWS)).schema
                 yield from reader
 

@@ -28,14 +28,19 @@ def check_rules(dataset: Snapshot, options: SelectOptions) -> None:
     if (options.dedup or options.exclude) and options.cosine is None and dataset.model.name != DEFAULT_MODEL:
         raise PairsiftError(f"The default cosines suit only OpenAI's ViT-B/32. Give --cosine for {dataset.model.name}.")
     if options.where:
-        with open_views(dataset, phrase_embedder(dataset.model, options)) as connection:
-            _find_passing(connection, dataset, options.where, "(FROM numbered_pairs LIMIT 100)")
+        dataset.require_complete(dataset.added_named_in(options.where))
+        with open_views(
+            dataset, phrase_embedder(dataset.model, options), dataset.added_named_in(options.where)
+        ) as connection:
+            _find_passing(connection, dataset, options.where, "(FROM wide_pairs LIMIT 100)")
 
 
 def write_verdicts(
     dataset: Snapshot, others: dict[str, Snapshot], options: SelectOptions, folder: OutputFolder
 ) -> None:
-    with open_views(dataset, phrase_embedder(dataset.model, options)) as connection:
+    with open_views(
+        dataset, phrase_embedder(dataset.model, options), dataset.added_named_in(options.where)
+    ) as connection:
         connection.execute("""
             CREATE TEMP TABLE verdicts (row_id BIGINT, reason TEXT, detail TEXT);
             CREATE TEMP VIEW remaining AS FROM numbered_pairs ANTI JOIN verdicts USING (row_id)
@@ -72,7 +77,7 @@ def _find_passing(connection: duckdb.DuckDBPyConnection, dataset: Snapshot, cond
 
 def _by_column(connection: duckdb.DuckDBPyConnection, dataset: Snapshot, options: SelectOptions) -> None:
     if options.where:
-        _find_passing(connection, dataset, options.where, "numbered_pairs")
+        _find_passing(connection, dataset, options.where, "wide_pairs")
         _drop(connection, "numbered_pairs ANTI JOIN passing USING (row_id)", Reason.CONDITION, "'--where is not true'")
     if options.threshold is not None or options.top_fraction:
         _drop(connection, "numbered_pairs WHERE similarity IS NULL", Reason.NO_CAPTION, "'no score'")

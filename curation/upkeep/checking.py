@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from pairsift.curation.index.reports import build_folders, report_paths
 from pairsift.curation.io.files import checksum, file_sizes, local_copy, open_file
 from pairsift.curation.io.parquet import read_table
+from pairsift.curation.store.columns import read_added_columns
 from pairsift.curation.store.damage import note_damage
 from pairsift.curation.store.dataset_layout import shard_files
 from pairsift.curation.store.folder import DamagedRecord, OutputFolder, key_digits, shard_name
@@ -27,6 +28,7 @@ from pairsift.schemas.reasons import Reason
 
 _REMAKE = "Run the command that made the dataset again. It redoes only the damaged parts."
 _REINDEX = "Run `pairsift index --rebuild`."
+_ADD_AGAIN = "Run the command that added the column again. It redoes only the damaged parts."
 _FINISH_REMOVAL = "Run `pairsift remove` again."
 _FINISH_RUN = "Run the interrupted command again."
 _TIDY = "Move files that were not committed out of the dataset: a query over the folder would read them."
@@ -105,6 +107,11 @@ class _Checker:
                 continue
             if pc.any(pc.is_in(keys, pa.array(self.taken_down_keys, pa.string()))).as_py():
                 yield f"index/{build.name}", "holds rows that were taken down", _FINISH_REMOVAL
+        for columns in read_added_columns(root).values():
+            leftovers += [columns.folder.staging / name for name in sorted(columns.folder.staged_attempts())]
+            for path in map(columns.path, sorted(columns.folder.generations().keys() - set(columns.damaged_shards()))):
+                if not self.taken_down_keys.isdisjoint(read_table(path, ["key"])["key"].to_pylist()):
+                    yield path.relative_to(root).as_posix(), "holds rows that were taken down", _FINISH_REMOVAL
         for path in leftovers:
             name = path.relative_to(root).as_posix()
             yield name, "is unfinished work, and may hold rows that were taken down", _FINISH_REMOVAL
@@ -129,7 +136,7 @@ def check(root: Path, on_rows: Callable[[int], None]) -> CheckReport:
     for part in ("pairs", "rejects", "images"):
         names = [f"{part}/{name}" for name in file_sizes(root / part) if name.endswith((".parquet", ".tar"))]
         problems += [(name, "was not committed", _TIDY) for name in names if name not in expected]
-    problems += [*_index_problems(root), *checker.traces()]
+    problems += [*_index_problems(root), *_column_problems(root), *checker.traces()]
     return CheckReport(
         ok=not problems,
         shards=manifest.shards,
@@ -151,6 +158,13 @@ def _index_problems(root: Path) -> Iterator[Problem]:
         for name, sha256 in report.files.items():
             if fault := _fault(path.parent / report.build / name, sha256):
                 yield f"index/{report.build}/{name}", fault, _REINDEX
+
+
+def _column_problems(root: Path) -> Iterator[Problem]:
+    """A column that is only behind its shards is sound."""
+    for columns in read_added_columns(root).values():
+        for path in map(columns.path, columns.damaged_shards()):
+            yield path.relative_to(root).as_posix(), "is not the file that was committed", _ADD_AGAIN
 
 
 def _fault(path: Path, sha256: str) -> str | None:
