@@ -13,6 +13,7 @@ from importlib import import_module
 
 # Names are imported on first use, which keeps start-up short. Editors read them from __init__.pyi.
 _MODULES = {
+    "api.columns": ("join", "score"),
     "api.datasets": ("check", "embed", "export", "open", "remove", "report", "select", "sql"),
     "api.evaluation": ("adapt", "eval"),
     "api.galleries": ("index", "search", "serve"),
@@ -22,6 +23,7 @@ _MODULES = {
     "gallery": ("Gallery",),
     "schemas.errors": ("PairsiftError",),
     "schemas.hits": ("Hit",),
+    "schemas.signals": ("Signal",),
     "schemas.summary": ("Summary",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

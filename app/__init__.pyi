@@ -7,12 +7,14 @@ from pyarrow import Table
 
 from pairsift.dataset import Dataset
 from pairsift.gallery import Gallery as _Gallery
+from pairsift.schemas.columns import ColumnSummary
 from pairsift.schemas.dataset_options import CheckReport, ExportSummary, RemovalSummary, ReportPaths
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.evaluation import AdapterRecord, Comparison, EvalResult
 from pairsift.schemas.hits import Hit
 from pairsift.schemas.index import IndexReport
 from pairsift.schemas.inputs import TableInput
+from pairsift.schemas.signals import Signal
 from pairsift.schemas.summary import Summary
 from pairsift.schemas.verification import BatchRecord
 from pairsift.schemas.verification_rows import ImportReport
@@ -22,6 +24,7 @@ __all__ = [
     "Gallery",
     "Hit",
     "PairsiftError",
+    "Signal",
     "Summary",
     "adapt",
     "check",
@@ -33,8 +36,10 @@ __all__ = [
     "export",
     "import_embeddings",
     "index",
+    "join",
     "remove",
     "report",
+    "score",
     "search",
     "select",
     "serve",
@@ -568,6 +573,38 @@ def index(
         >>> print(pairsift.index("gallery", recall=0.99)["images"].index_bytes)
     """
 
+def join(
+    dataset: str | PathLike[str],
+    table: str | PathLike[str] | TableInput,
+    *,
+    replace: bool = False,
+    on: str | None = None,
+    prefix: str = "",
+    workers: int | None = None,
+    runner: str | None = None,
+    scheduler: str | None = None,
+    beam_option: list[str] = [],
+) -> ColumnSummary:
+    """Add the columns of a table to the pairs that its rows match. Other pairs get nulls.
+
+    Args:
+        dataset: The dataset's folder. Its images, embeddings and indices are not rewritten.
+        table: A file, a pandas or Polars DataFrame, an Arrow table or a DuckDB relation.
+        replace: Replace a column of the same name that was made in another way.
+        on: The column to match rows by. By default, the table's uid, key, image_id, url or path.
+        prefix: Text to put before the name of each added column.
+        workers: The number of worker processes. By default it follows the cores and GPUs.
+        runner: Where to run: local (this process), dask (the default for several workers) or a Beam runner.
+        scheduler: The address of your Dask scheduler. Without it, Dask runs on this machine.
+        beam_option: A flag to pass to another Beam runner, such as --project=NAME.
+
+    Returns:
+        The columns that were added, and under `keys` the unmatched and repeated keys.
+
+    Example:
+        >>> print(pairsift.join("dataset", "new_captions.parquet", on="uid").keys.unmatched_keys)
+    """
+
 def open(
     dataset: str | PathLike[str],
     *,
@@ -641,6 +678,59 @@ def report(
 
     Example:
         >>> print(pairsift.report("dataset", thumbnails=True)["report"])
+    """
+
+def score(
+    dataset: str | PathLike[str],
+    name: str,
+    *,
+    replace: bool = False,
+    caption: str | None = None,
+    classifier: str | None = None,
+    label: str | None = None,
+    head: str | PathLike[str] | None = None,
+    activation: Literal["none", "relu", "gelu"] | None = None,
+    examples: str | PathLike[str] | TableInput | None = None,
+    function: Callable[..., object] | str | None = None,
+    bank: str | PathLike[str] | None = None,
+    model: str | None = None,
+    device: str = "auto",
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto",
+    workers: int | None = None,
+    runner: str | None = None,
+    scheduler: str | None = None,
+    beam_option: list[str] = [],
+) -> ColumnSummary:
+    """Add a column with a score for each pair. Calling it again computes only the rows that have none.
+
+    Use a built-in signal, or give one of `model`, `caption`, `classifier`, `head`, `examples` and `function`.
+
+    Args:
+        dataset: The dataset's folder. Its images, embeddings and indices are not rewritten.
+        name: The new column's name, or one of the built-in signals: contrast, nsfw and phash.
+        replace: Replace a column of the same name that was made in another way.
+        caption: Score the captions in this column instead of the original ones.
+        classifier: An image classifier, for timm or transformers, on the Hugging Face Hub or in a folder.
+        label: For classifier, the label whose probability is the score.
+        head: The weights of a linear or MLP head on the image embedding: .pth, .safetensors or .npz.
+        activation: For a head with several layers, the activation between them.
+        examples: A table of uids or URLs with a yes-or-no `label`, from which to learn a probe.
+        function: Your own function or Signal. A function's parameters name the columns that it reads.
+        bank: For contrast, a dataset of other pairs to compare with. By default, a sample of this one.
+        model: Score with another open_clip model: hf-hub:ORG/NAME, ARCH/TAG, ARCH/FILE or a folder.
+        device: cpu, cuda or cuda:N. auto uses a GPU if there is one.
+        precision: The model's floating-point type. auto picks the fastest, and fp32 is the reference.
+        workers: The number of worker processes. By default it follows the cores and GPUs.
+        runner: Where to run: local (this process), dask (the default for several workers) or a Beam runner.
+        scheduler: The address of your Dask scheduler. Without it, Dask runs on this machine.
+        beam_option: A flag to pass to another Beam runner, such as --project=NAME.
+
+    Returns:
+        The columns that were added and, for a probe, its cross-validated `quality`.
+
+    Example:
+        >>> pairsift.score("dataset", "contrast")
+        >>> pairsift.score("dataset", "words", function=lambda caption: len(caption.split()))
     """
 
 def search(

@@ -1,9 +1,9 @@
 """What every call of the API shares."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pairsift.curation.io.scratch import remove_abandoned_scratch, scratch_folder
 from pairsift.progress_bar import ProgressBar
@@ -49,15 +49,23 @@ def announce(address: str) -> None:
 
 @contextmanager
 def as_files(inputs: InputsOrTables, options: Settings) -> Iterator[tuple[list[str], Settings]]:
-    """Tables in memory become temporary files. Their paths then start from the current folder, unless `root` is set."""
+    """The paths in a table in memory start from the current folder, unless `root` is set."""
     given = list(inputs) if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs]
-    if not (tables := [each for each in given if isinstance(each, TableInput)]):
-        yield list(map(str, given)), options
+    if (tables := sum(isinstance(each, TableInput) for each in given)) and not options.root:
+        if tables < len(given):
+            raise PairsiftError("Give tables and files in separate calls, or set `root` for the paths in all of them.")
+        options = options.model_copy(update={"root": str(Path.cwd())})
+    with ExitStack() as files:
+        yield [str(files.enter_context(as_file(each))) for each in given], options
+
+
+@contextmanager
+def as_file(table: Any) -> Iterator[Any]:
+    """A table in memory becomes a temporary file. Anything else stays as it is."""
+    if not isinstance(table, TableInput):
+        yield table
         return
     from pairsift.curation.sources.frames import save_table
 
-    if len(tables) < len(given) and not options.root:
-        raise PairsiftError("Give tables and files in separate calls, or set `root` for the paths in all of them.")
     with scratch_folder() as scratch:
-        paths = [str(save_table(each, scratch) if isinstance(each, TableInput) else each) for each in given]
-        yield paths, options.model_copy(update={"root": options.root or str(Path.cwd())})
+        yield save_table(table, scratch)

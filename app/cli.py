@@ -23,6 +23,8 @@ COMMANDS = {
     "search": ("Find a dataset's images or captions by text or by image.", 'gallery "a dog on a beach" -k 5'),
     "serve": ("Serve a search page and an HTTP API for a dataset.", "gallery --port 8000"),
     "sql": ("Query a dataset's pairs and rejects with DuckDB.", 'dataset "SELECT avg(similarity) FROM pairs"'),
+    "score": ("Add a column: a built-in signal, a model's score or your own.", "dataset contrast"),
+    "join": ("Add the columns of a table to the pairs that it matches.", "dataset licences.csv --on url"),
     "select": ("Write a filtered, deduplicated or sampled subset.", "dataset -o best --top-fraction 0.3 --dedup"),
     "remove": ("Remove the rows on a takedown list for good.", "dataset takedowns.txt"),
     "export": ("Write a dataset as training shards, or in another tool's format.", "dataset -o shards"),

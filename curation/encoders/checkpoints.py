@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,7 +45,7 @@ def find_checkpoint(name: str, pinned: ModelRecord | None = None) -> Checkpoint:
             repository, _, revision = name.removeprefix("hf-hub:").partition("@")
             name = f"hf-hub:{repository}"
             held = pinned.revision if pinned and pinned.name == name else None
-            folder = _snapshot(repository, revision or held)
+            folder = hub_files(repository, revision or held, WEIGHT_FILES, CONFIG_FILE)
             return _from_folder(name, folder, revision=folder.name)
         folder = Path(name.removeprefix("local-dir:")).expanduser()
         if name.startswith("local-dir:") or folder.is_dir():
@@ -65,7 +66,9 @@ def checkpoint_of(model: ModelRecord, name: str | None = None) -> Checkpoint:
     return found
 
 
-def _snapshot(repository: str, revision: str | None) -> Path:
+def hub_files(repository: str, revision: str | None, weight_files: Sequence[str], config: str) -> Path:
+    """The folder of a hub model, with its small files and the first of `weight_files` that it has."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     from huggingface_hub import snapshot_download
 
     def download(weights: str, offline: bool) -> Path:
@@ -74,12 +77,12 @@ def _snapshot(repository: str, revision: str | None) -> Path:
 
     # The cache first: a model that is already here needs no network.
     for offline in (True, False):
-        for weights in WEIGHT_FILES:
+        for weights in weight_files:
             with suppress(*([OSError] if offline else [])):
                 folder = download(weights, offline)
-                if (folder / weights).exists() and (folder / CONFIG_FILE).exists():
+                if (folder / weights).exists() and (folder / config).exists():
                     return folder
-    raise FileNotFoundError("the repository holds no open_clip model")
+    raise FileNotFoundError(f"the repository has no {config} with {weight_files[0]}")
 
 
 def _from_folder(name: str, folder: Path, revision: str | None = None) -> Checkpoint:
@@ -140,7 +143,7 @@ def _usual_preprocessing(architecture: str) -> dict[str, Any]:
     return {step: value for step, value in first.items() if all(other.get(step) == value for other in others)}
 
 
-def _sha256(weights: Path) -> str:
+def weights_sha256(weights: Path) -> str:
     """The hub's cache names each large file by its hash, which saves reading gigabytes at every start."""
     stored = weights.resolve()
     if stored.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", stored.name):
@@ -152,7 +155,7 @@ def _sha256(weights: Path) -> str:
 def _record(
     name: str, revision: str | None, weights: Path, config: dict[str, Any], preprocessing: dict[str, Any]
 ) -> ModelRecord:
-    digest = _sha256(weights)
+    digest = weights_sha256(weights)
     steps = {key: preprocessing.get(key, default) for key, default in _OPEN_CLIP_PREPROCESSING.items()}
     steps["size"] = config["vision_cfg"].get("image_size", 224)
     record = ModelRecord(name=name, revision=revision, weights_sha256=digest, config=config, preprocessing=steps)

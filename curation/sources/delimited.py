@@ -4,7 +4,7 @@ Most lines are plainly one row, and Arrow parses those in bulk. The few others a
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -22,10 +22,10 @@ MAX_LINES_IN_ROW = 1000
 _SAMPLE_BYTES = 100_000
 
 
-def read_delimited(path: Path, url_col: str | None) -> Iterator[pa.Table]:
+def read_delimited(path: Path, wanted: Sequence[str]) -> Iterator[pa.Table]:
     """Every cell is text, as written. Yields at least one table, so that the columns are known."""
     sample = [line for block in islice(line_blocks(path, _SAMPLE_BYTES), 2) for line in block.to_pylist()]
-    dialect = find_dialect(sample, url_col, str(path))
+    dialect = find_dialect(sample, wanted, str(path))
     waiting, to_skip = pa.array([], pa.string()), dialect.lines_before_rows
     for block in line_blocks(path):
         lines, to_skip = pa.concat_arrays([waiting, block[to_skip:]]), max(0, to_skip - len(block))

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from pairsift.curation.io.tables import distinct_names
-from pairsift.curation.sources.columns import CAPTION_NAMES, PATH_NAMES, URL_NAMES, find_column
+from pairsift.curation.sources.columns import CAPTION_NAMES, find_column
 from pairsift.curation.sources.file_kinds import IMAGE_SUFFIXES
 from pairsift.curation.sources.source import NotAList
 from pairsift.schemas.errors import PairsiftError
@@ -76,7 +76,7 @@ def find_header(lines: Iterable[tuple[int, str]], known: Callable[[list[str]], i
     )
 
 
-def find_dialect(lines: Sequence[str], url_col: str | None, label: str) -> Dialect:
+def find_dialect(lines: Sequence[str], wanted: Sequence[str], label: str) -> Dialect:
     numbered = [(number, line) for number, line in enumerate(lines) if line.strip(' \t,;|"')]
     if not numbered:
         raise NotAList(f"{label} is empty. Give a list with a URL or path and a caption on each line.")
@@ -84,7 +84,6 @@ def find_dialect(lines: Sequence[str], url_col: str | None, label: str) -> Diale
         raise PairsiftError(f"{label} is not UTF-8 text. Save it as UTF-8 CSV, or as Parquet.")
     body = [(number, line) for number, line in numbered if _holds_locator(line)]
     above = [entry for entry in numbered[:MAX_TITLE_LINES] if not body or entry[0] < body[0][0]]
-    wanted = [url_col] if url_col else URL_NAMES + PATH_NAMES
 
     def roles_named(cells: list[str]) -> int:
         return bool(find_column(cells, wanted)) and 1 + bool(find_column(cells, CAPTION_NAMES))

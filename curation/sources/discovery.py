@@ -35,7 +35,7 @@ from pairsift.schemas.options import InputOptions
 # The top-level names in a download or a dataset.
 _WRITTEN = re.compile(
     r"\d{5,}(\.tar|\.parquet|_stats\.json)?"
-    r"|pairs|rejects|images|plan|commits|index|staging|manifest\.json|takedowns\.parquet"
+    r"|pairs|rejects|images|plan|commits|index|columns|staging|manifest\.json|takedowns\.parquet"
 )
 
 

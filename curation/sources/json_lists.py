@@ -14,9 +14,7 @@ from pairsift.curation.io.parquet import BATCH_ROWS
 from pairsift.curation.io.text_lines import MAX_LINE_BYTES, line_blocks, open_binary
 from pairsift.curation.sources.columns import (
     CAPTION_NAMES,
-    PATH_NAMES,
     PROBLEM,
-    URL_NAMES,
     find_column,
     json_table,
     listed,
@@ -69,7 +67,7 @@ def is_json_lines(path: Path) -> bool:
         )
 
 
-def read_json_object(path: Path, url_col: str | None) -> list[pa.Table]:
+def read_json_object(path: Path, wanted: Sequence[str]) -> list[pa.Table]:
     """Columns, as SBU and pandas write them; records under a key, as RedCaps does; or a record for each image."""
     with open_binary(path) as file:
         if len(text := file.read(MAX_OBJECT_BYTES + 1)) > MAX_OBJECT_BYTES:
@@ -80,7 +78,6 @@ def read_json_object(path: Path, url_col: str | None) -> list[pa.Table]:
         raise NotAList(f"Cannot read {path} as JSON: {first_line(error)}.") from None
     if not isinstance(content, dict):
         raise NotAList(f"{path} holds one value, and no list.")
-    wanted = [url_col] if url_col else URL_NAMES + PATH_NAMES
     if (records := _records(content, wanted)) is not None:
         return list(record_tables(records))
     if all(isinstance(column, dict) for column in content.values()):

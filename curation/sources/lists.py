@@ -21,7 +21,7 @@ from pairsift.schemas.options import InputOptions
 
 Start = TypeVar("Start")
 _PATHS_TRIED = 30
-_NUMBER = r"^\s*([-+]?(0|[1-9]\d*|\d*\.\d+)([eE][-+]?\d+)?)?\s*$"
+NUMBER = r"^\s*([-+]?(0|[1-9]\d*|\d*\.\d+)([eE][-+]?\d+)?)?\s*$"
 
 
 class ListSource(Source):
@@ -106,4 +106,4 @@ def _are_paths(cells: list[str], name: str) -> bool:
 
 
 def _holds_numbers(column: pa.ChunkedArray) -> bool:
-    return (pc.mean(pc.match_substring_regex(column.filter(pc.not_equal(column, "")), _NUMBER)).as_py() or 0) >= 0.7
+    return (pc.mean(pc.match_substring_regex(column.filter(pc.not_equal(column, "")), NUMBER)).as_py() or 0) >= 0.7

@@ -1,0 +1,1 @@
+"""Signals and joins: what adds columns to a dataset."""
