@@ -59,3 +59,10 @@ def hash_stored(data: bytes) -> bytes | None:
     from pairsift.curation.images.perceptual import perceptual_hash  # OpenCV takes 50 ms to import
 
     return perceptual_hash(decode_stored(data, ("L", 96)))
+
+
+def intact_images(tar: Path, pairs: "pa.Table") -> Iterator[bytes]:
+    for data in whole_images(tar, pairs):
+        if data is None:
+            raise PairsiftError(f"An image in {tar} is damaged, or has just been moved. Run `pairsift check`.")
+        yield data

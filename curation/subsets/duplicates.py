@@ -11,41 +11,74 @@ from pairsift.curation.index.exact import Floats, scan, widened
 from pairsift.curation.index.items import Halves, Positions, first_row_ids
 from pairsift.curation.io.scratch import scratch_folder
 from pairsift.curation.store.snapshot import Snapshot
+from pairsift.curation.subsets.hash_search import close_pairs, hashes_of
 from pairsift.curation.subsets.near_copies import NearCopyRule
 
 EXACT_UP_TO = 20_000
 _CLUSTER_SIZE, _PROBES, _BLOCK = 1000, 3, 4096
 
 
-def find_copies(connection: duckdb.DuckDBPyConnection, dataset: Snapshot, pool: str, cosine: float | None) -> None:
-    """Make the table `copies(image_id, original, exact)` from `pool`. An original ranks above its copies."""
+def find_copies(
+    connection: duckdb.DuckDBPyConnection, dataset: Snapshot, pool: str, cosine: float | None, with_hashes: bool = True
+) -> None:
+    """Make the table `copies(image_id, original, exact)` from `pool`. An original is the best of its whole group."""
     connection.execute(f"""
-        CREATE TEMP TABLE images AS SELECT *, first(image_id) OVER (PARTITION BY bytes ORDER BY rank) AS original FROM (
+        CREATE OR REPLACE TEMP TABLE images AS
+        SELECT *, first(image_id) OVER (PARTITION BY bytes ORDER BY rank) AS same_bytes FROM (
             SELECT image_id, min(row_id) AS row_id, coalesce(min(sha256), 'id ' || image_id) AS bytes,
                 row_number() OVER (ORDER BY
-                    max(similarity) DESC NULLS LAST, max(original_width::BIGINT * original_height) DESC, image_id
+                    max(original_width::BIGINT * original_height) DESC NULLS LAST,
+                    max(similarity) DESC NULLS LAST, image_id
                 ) AS rank
             FROM {pool} GROUP BY image_id
-        );
-        CREATE TEMP TABLE copies AS SELECT image_id, original, true AS exact FROM images WHERE image_id != original
+        )
     """)
-    distinct = connection.execute(
-        "SELECT row_id, rank FROM images WHERE image_id = original ORDER BY row_id"
+    distinct = connection.sql(
+        "SELECT row_id, rank FROM images WHERE image_id = same_bytes ORDER BY row_id"
     ).fetchnumpy()
     row_ids, ranks = np.asarray(distinct["row_id"]), np.asarray(distinct["rank"])
-    if cosine == 1 or not len(row_ids):
-        return
+    best = np.arange(len(row_ids))
+    if cosine != 1 and len(row_ids):
+        best = _best_of_groups(dataset, row_ids, ranks, NearCopyRule.of(cosine, dataset), with_hashes)
+    connection.register("best", pa.table({"row_id": row_ids, "best": row_ids[best]}))
+    connection.execute("""
+        CREATE OR REPLACE TEMP TABLE copies AS
+        SELECT own.image_id, kept.image_id AS original, own.bytes = kept.bytes AS exact
+        FROM images own JOIN images first ON first.image_id = own.same_bytes
+        JOIN best ON best.row_id = first.row_id JOIN images kept ON kept.row_id = best.best
+        WHERE own.image_id != kept.image_id
+    """)
+
+
+def _best_of_groups(
+    dataset: Snapshot, row_ids: Positions, ranks: Positions, rule: NearCopyRule, with_hashes: bool
+) -> Positions:
+    """For each image, the position of the best in its group: one that is no crop of another, and then by rank."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     with scratch_folder() as scratch:
         with (path := scratch / "vectors").open("wb") as file:
             file.writelines(vectors.tobytes() for vectors in _image_vectors(dataset, row_ids))
-        rule, mapped = NearCopyRule.of(cosine, dataset), np.memmap(path, np.float16, "r").reshape(len(row_ids), -1)
-        twins, cosines = better_twins(mapped, ranks, rule.possible)
-    alike = rule.holds(cosines, (dataset, row_ids), (dataset, row_ids[twins]))
-    connection.register("twins", pa.table({"row_id": row_ids[alike], "rank": ranks[twins[alike]]}))
-    connection.execute("""
-        INSERT INTO copies SELECT own.image_id, better.image_id, false
-        FROM twins JOIN images own ON own.row_id = twins.row_id JOIN images better ON better.rank = twins.rank
-    """)
+        twins, cosines = better_twins(np.memmap(path, np.float16, "r").reshape(len(row_ids), -1), ranks, rule.possible)
+    pairs, cosines = np.column_stack([np.flatnonzero(cosines), twins[cosines > 0]]), cosines[cosines > 0]
+    if rule.compares_pixels and with_hashes:
+        hashes = hashes_of(dataset, row_ids)
+        close = row_ids.searchsorted(close_pairs(hashes, hashes))
+        pairs, cosines = _distinct(np.sort(np.concatenate([pairs, close[close[:, 0] != close[:, 1]]]), axis=1), cosines)
+    alike, cropped = rule.compare(cosines, (dataset, row_ids[pairs[:, 0]]), (dataset, row_ids[pairs[:, 1]]))
+    links = coo_array((np.ones(alike.sum(), bool), pairs[alike].T), (len(row_ids),) * 2)
+    groups = connected_components(links, directed=False)[1]
+    is_crop = np.isin(np.arange(len(row_ids)), pairs[cropped >= 0, cropped[cropped >= 0]])
+    order = np.lexsort((ranks, is_crop))
+    best: Positions = order[np.unique(groups[order], return_index=True)[1]][groups]
+    return best
+
+
+def _distinct(pairs: Positions, cosines: Floats) -> tuple[Positions, Floats]:
+    """Only the first of the pairs have cosines."""
+    pairs, firsts = np.unique(pairs, axis=0, return_index=True)
+    return pairs, np.append(cosines, np.float32(0))[firsts.clip(max=len(cosines))]
 
 
 def better_twins(vectors: Halves, ranks: Positions, cosine: float) -> tuple[Positions, Floats]:
@@ -85,14 +118,21 @@ def _neighbourhoods(vectors: Halves) -> Iterator[tuple[Positions, Positions]]:
 
 
 def near_copies_of(other: Snapshot, dataset: Snapshot, row_ids: Positions, cosine: float | None) -> Positions:
-    """The rows whose image is a near-copy of its nearest image in `other`. Every pair of images is compared."""
+    """Rows of one of the sorted `row_ids`, and the row id of an image in `other` of which it shows a near-copy."""
     if not other.pairs or not len(row_ids):
-        return row_ids[:0]
-    firsts = first_row_ids(other, "images")
+        return np.zeros((0, 2), np.int64)
+    firsts, rule = first_row_ids(other, "images"), NearCopyRule.of(cosine, dataset, other)
     theirs = np.concatenate(list(_image_vectors(other, firsts)))
     found = [scan(theirs, widened(vectors), 1) for vectors in _image_vectors(dataset, row_ids)]
     cosines, nearest = (np.concatenate(part)[:, 0] for part in zip(*found, strict=True))
-    return row_ids[NearCopyRule.of(cosine, dataset, other).holds(cosines, (dataset, row_ids), (other, firsts[nearest]))]
+    pairs, cosines = (
+        np.column_stack([row_ids, firsts[nearest]])[cosines >= rule.possible],
+        cosines[cosines >= rule.possible],
+    )
+    if rule.compares_pixels:
+        close = close_pairs(hashes_of(dataset, row_ids), hashes_of(other, firsts))
+        pairs, cosines = _distinct(np.concatenate([pairs, close]), cosines)
+    return pairs[rule.compare(cosines, (dataset, pairs[:, 0]), (other, pairs[:, 1])).alike]
 
 
 def _image_vectors(dataset: Snapshot, row_ids: Positions) -> Iterator[Halves]:

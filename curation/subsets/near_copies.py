@@ -1,6 +1,7 @@
-"""When two images are near-copies. Embeddings alone confuse a recompressed photo with another of the same subject."""
+"""When two images are near-copies. Embeddings and hashes only propose pairs, and the stored images decide."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from typing import NamedTuple
 
 import cv2
@@ -12,49 +13,77 @@ from pairsift.curation.index.exact import Floats
 from pairsift.curation.index.items import Positions
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.stored_images import StoredImage, decode_stored
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.options import DEFAULT_MODEL
 
-# Measured for the default model: see docs/benchmarks.md.
+# For the default model: see docs/benchmarks.md. The lower cosine only saves work, so it serves any model.
 _CERTAIN_COSINE, _POSSIBLE_COSINE, _SAME_OUTLINES = 0.96, 0.86, 0.85
-_SIDE, _CROPPED_SIDES, _MARGIN = 48, (48, 46, 44, 42, 40, 38), 5
+_SIDE, _CROPPED_SIDES, _MARGIN = 48, (46, 44, 42, 40, 38), 5
+# Outlines that agree this well at full size need no trying at other scales.
+_PLAINLY_UNCROPPED = 0.97
 _PAIRS_AT_A_TIME = 10_000
+_NEVER = 2.0
+# Each side's dataset, and its row id in each pair of images.
+Side = tuple[Snapshot, Positions]
+
+
+class Comparisons(NamedTuple):
+    """For each pair of images."""
+
+    alike: NDArray[np.bool_]
+    # Which of the two shows only a part of the other: 0, 1, or -1 for neither.
+    cropped: NDArray[np.int8]
 
 
 class NearCopyRule(NamedTuple):
-    """Cosines. Between the two, the stored images decide."""
-
+    # Cosines.
     possible: float
     certain: float
+    compares_pixels: bool
 
     @classmethod
     def of(cls, cosine: float | None, *datasets: Snapshot) -> "NearCopyRule":
         if cosine is None and all(dataset.has_images for dataset in datasets):
-            return cls(_POSSIBLE_COSINE, _CERTAIN_COSINE)
-        return cls(cosine or _CERTAIN_COSINE, cosine or _CERTAIN_COSINE)
+            return cls(_POSSIBLE_COSINE, _CERTAIN_COSINE if datasets[0].model.name == DEFAULT_MODEL else _NEVER, True)
+        return cls(cosine or _CERTAIN_COSINE, cosine or _CERTAIN_COSINE, False)
 
-    def holds(self, cosines: Floats, *sides: tuple[Snapshot, Positions]) -> NDArray[np.bool_]:
-        """For pairs of images, with the dataset and the row ids of each side."""
-        alike = cosines >= self.certain
-        doubtful = np.flatnonzero(~alike & (cosines >= self.possible))
+    def compare(self, cosines: Floats, *sides: Side) -> Comparisons:
+        """For pairs that have been proposed. One that only a hash proposed has the cosine 0."""
+        alike, cropped = cosines >= self.certain, np.full(len(cosines), -1, np.int8)
         with ThreadPoolExecutor() as pool:
-            for start in range(0, len(doubtful), _PAIRS_AT_A_TIME):
-                rows = doubtful[start : start + _PAIRS_AT_A_TIME]
-                alike[rows] = list(
-                    pool.map(_same_picture, *(own.stored_images(row_ids[rows]) for own, row_ids in sides))
-                )
-        return alike
+            for start in range(0, len(cosines) * self.compares_pixels, _PAIRS_AT_A_TIME):
+                rows = slice(start, start + _PAIRS_AT_A_TIME)
+                found = list(pool.map(_compare, *(own.stored_images(row_ids[rows]) for own, row_ids in sides)))
+                alike[rows] |= [same for same, _ in found]
+                cropped[rows] = [which for _, which in found]
+        return Comparisons(alike, cropped)
 
 
-def _same_picture(*stored: StoredImage) -> bool:
-    """Whether the middle of either image, at some scale, lies somewhere in the other."""
-    one, other = (decode_stored(image.read(), ("L", 2 * _SIDE)).convert("L") for image in stored)
-    for whole, part in ((one, other), (other, one)):
-        outlines = _outlines(whole, _SIDE)
-        for side in _CROPPED_SIDES:
-            middle = _outlines(part, side)[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
-            # A blank template matches anything.
-            if middle.std() > 0.5 and cv2.matchTemplate(outlines, middle, cv2.TM_CCOEFF_NORMED).max() >= _SAME_OUTLINES:
-                return True
-    return False
+def require_usable_rule(cosine: float | None, *datasets: Snapshot) -> None:
+    if cosine is None and datasets[0].model.name != DEFAULT_MODEL and not all(each.has_images for each in datasets):
+        raise PairsiftError(
+            f"Without stored images, only a cosine tells near-copies apart. Give --cosine for {datasets[0].model.name}."
+        )
+
+
+def _compare(*stored: StoredImage) -> tuple[bool, int]:
+    """Whether the middle of either image, at some scale or mirrored, lies in the other; and which is the crop."""
+    greys = [decode_stored(image.read(), ("L", 2 * _SIDE)).convert("L") for image in stored]
+    wholes = [_outlines(grey, _SIDE) for grey in greys]
+    best, cropped = max(_agreement(wholes[0], wholes[1]), _agreement(wholes[1], wholes[0])), -1
+    for part, side in product((0, 1), _CROPPED_SIDES) if best < _PLAINLY_UNCROPPED else ():
+        if (agreement := _agreement(wholes[1 - part], _outlines(greys[part], side))) > best:
+            best, cropped = agreement, part
+    return (True, cropped) if best >= _SAME_OUTLINES else (False, -1)
+
+
+def _agreement(whole: Floats, part: Floats) -> float:
+    middle = part[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
+    if middle.std() <= 0.5:  # a blank template matches anything
+        return 0
+    return max(
+        float(cv2.matchTemplate(whole, own, cv2.TM_CCOEFF_NORMED).max()) for own in (middle, cv2.flip(middle, 1))
+    )
 
 
 def _outlines(image: Image.Image, side: int) -> Floats:
