@@ -51,8 +51,17 @@ Column = Annotated[str, Accepts(str, "COLUMN")]
 Conditions = Annotated[str | None, BeforeValidator(all_of), REPEATABLE, Accepts(str | Sequence[str] | None, "SQL")]
 
 
+_AS_LIST = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value] if value else [])
+# The same, for a command that tells them apart.
+ConditionList = Annotated[list[str], _AS_LIST, Accepts(str | Sequence[str] | None, "SQL")]
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def is_repeatable(field: FieldInfo) -> bool:
+    return get_origin(field.annotation) is list or REPEATABLE in field.metadata
 
 
 def flags_as_keywords(text: str) -> str:

@@ -15,6 +15,9 @@ KEPT = "kept"
 InputKind = Literal["urls", "files", "tar", "zip", "parquet", "embeddings"]
 
 
+StepCommand = Literal["select", "embed", "split", "merge"]
+
+
 class ModelRecord(BaseModel):
     name: str
     revision: str | None
@@ -54,14 +57,17 @@ class InputRecord(BaseModel):
 class Step(BaseModel):
     """One command that made a dataset from another."""
 
-    command: Literal["select", "embed"]
+    command: StepCommand
     options: dict[str, Any]
     parent: str
     parent_digest: str
     parent_model: str
     parent_threshold: float | None
-    # How each dataset in `options["exclude"]` was made.
+    # How each dataset in `options["exclude"]` was made, and each that was merged.
     excluded: dict[str, "Manifest"] = {}
+    merged: dict[str, "Manifest"] = {}
+    # By the name of the parent or a merged dataset, the commands that added its columns.
+    column_commands: dict[str, list[list[str]]] = {}
 
 
 class Manifest(BaseModel):

@@ -46,9 +46,11 @@ class Reason(StrEnum):
     PLACEHOLDER = auto()
     LOW_SIMILARITY = auto()
     # Decided later, by `select` and `remove`.
+    NOT_IN_TOP = auto()
     EXCLUDED = auto()
     DUPLICATE = auto()
     NEAR_DUPLICATE = auto()
+    OVER_CAP = auto()
     NOT_SAMPLED = auto()
     TAKEN_DOWN = auto()
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from pairsift.schemas.inputs import FolderChanges, UnusedFiles
 from pairsift.schemas.manifest import KEPT
-from pairsift.schemas.reasons import TRANSIENT
+from pairsift.schemas.reasons import LIST_REASONS, TRANSIENT, Reason
 
 
 class Cause(StrEnum):
@@ -74,3 +74,17 @@ class Summary(BaseModel):
             limited_by=bottleneck.cause if bottleneck else None,
             limiting_host=bottleneck.host if bottleneck else None,
         )
+
+
+_NOT_REACHED = TRANSIENT | {Reason.PRIVATE_ADDRESS, Reason.BAD_URL, Reason.BLOCKED_DOMAIN, Reason.NO_SUCH_HOST}
+
+
+def nothing_fetched(summary: Summary) -> str | None:
+    """Says what to do if no image arrived, and the cause may lie with this machine or the command."""
+    tried = [reason for reason in summary.rejects if reason not in LIST_REASONS]
+    mendable = [reason for reason in tried if reason in TRANSIENT or reason == Reason.PRIVATE_ADDRESS]
+    if summary.kept or not mendable or not _NOT_REACHED.issuperset(tried):
+        return None
+    if mendable[0] == Reason.PRIVATE_ADDRESS:
+        return "nothing was downloaded, as the addresses are private. If they are yours, add --allow-private-hosts."
+    return f"every download failed ({mendable[0]}). Check the network, then add --retry-failed."

@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, get_origin
+from typing import Annotated, Any
 
 import typer
 from pydantic.fields import FieldInfo
 
-from pairsift.schemas.base import REPEATABLE, Options, accepted, flag
+from pairsift.schemas.base import Options, accepted, flag, is_repeatable
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
 InputFiles = Annotated[
@@ -41,7 +41,7 @@ def flags_from(model: type[Options]) -> Callable[[Callable[..., None]], Callable
 
 
 def _flag(name: str, field: FieldInfo, subject: str) -> inspect.Parameter:
-    kind: Any = list[str] if get_origin(field.annotation) is list or REPEATABLE in field.metadata else str
+    kind: Any = list[str] if is_repeatable(field) else str
     help_text, spelling, metavar = field.description or "", flag(name), accepted(field.rebuild_annotation()).metavar
     if field.annotation is bool:
         kind, metavar = bool, ""

@@ -4,10 +4,9 @@ from rich.console import Console
 from rich.table import Table
 
 from pairsift.cli_text import printable
-from pairsift.schemas.reasons import LIST_REASONS, TRANSIENT, Reason
-from pairsift.schemas.summary import Cause, Summary
+from pairsift.schemas.reasons import TRANSIENT, Reason
+from pairsift.schemas.summary import Cause, Summary, nothing_fetched
 
-_NOT_REACHED = TRANSIENT | {Reason.PRIVATE_ADDRESS, Reason.BAD_URL, Reason.BLOCKED_DOMAIN, Reason.NO_SUCH_HOST}
 _FILES_SHOWN = 3
 _LIMITS = {
     Cause.HOST: "the rate limit for one host, {host}",
@@ -28,19 +27,8 @@ def finish_with(summary: Summary, as_json: bool) -> None:
 
 def finish_after_fetching(summary: Summary, as_json: bool) -> None:
     finish_with(summary, as_json)
-    if problem := _nothing_fetched(summary):
+    if problem := nothing_fetched(summary):
         raise SystemExit(f"Error: {problem}")
-
-
-def _nothing_fetched(summary: Summary) -> str | None:
-    """Says what to do if no image arrived, and the cause may lie with this machine or the command."""
-    tried = [reason for reason in summary.rejects if reason not in LIST_REASONS]
-    mendable = [reason for reason in tried if reason in TRANSIENT or reason == Reason.PRIVATE_ADDRESS]
-    if summary.kept or not mendable or not _NOT_REACHED.issuperset(tried):
-        return None
-    if mendable[0] == Reason.PRIVATE_ADDRESS:
-        return "nothing was downloaded, as the addresses are private. If they are yours, add --allow-private-hosts."
-    return f"every download failed ({mendable[0]}). Check the network, then add --retry-failed."
 
 
 def print_summary(summary: Summary) -> None:

@@ -71,3 +71,8 @@ def rows_where(
         shortest = {own: name for name, own in own_names(columns, roles).items() if own.startswith(SOURCE_PREFIX)}
         names = ", ".join(shortest.get(name, name) for name in columns)
         raise PairsiftError(f"{option} does not work: {first_line(error)} The columns are {names}.") from None
+
+
+def as_expression(given: str, columns: Collection[str]) -> str:
+    """An option that takes a column or SQL. A column's name may hold spaces."""
+    return quoted(given) if {given.lower(), SOURCE_PREFIX + given.lower()} & set(columns) else f"({given}\n)"

@@ -13,7 +13,7 @@ from pairsift.curation.io.sql import connect_sealed
 from pairsift.curation.io.tables import conform, with_columns
 from pairsift.curation.store.columns import PAIR_HASH, AddedColumns
 from pairsift.curation.store.snapshot import Snapshot
-from pairsift.curation.store.stored_images import IMAGE_COLUMNS, whole_images
+from pairsift.curation.store.stored_images import IMAGE_COLUMNS, intact_images
 from pairsift.curation.store.views import roles_of
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.signals import IMAGE, Signal
@@ -54,10 +54,8 @@ def input_batches(
         table = with_columns(table, **{name: numbers[name] for name in numeric})
     for batch in table.combine_chunks().to_batches(_IMAGES_IN_BATCH if IMAGE in reads else None):
         if IMAGE in reads:
-            images = pa.array(whole_images(dataset.stored(shard).images, batch), pa.large_binary())
-            if images.null_count:
-                raise PairsiftError(f"An image in {dataset.stored(shard).images} is damaged. Run `pairsift check`.")
-            batch = batch.append_column(IMAGE, images)
+            images = intact_images(dataset.stored(shard).images, batch)
+            batch = batch.append_column(IMAGE, pa.array(list(images), pa.large_binary()))
         yield pa.record_batch({name: batch[column] for name, column in columns.items()})
 
 

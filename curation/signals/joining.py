@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pairsift.curation.filters.conditions import ROW_ID, further_names, rows_where, select_list
+from pairsift.curation.filters.conditions import ROW_ID, further_names, rows_where
 from pairsift.curation.io.errors import reading
 from pairsift.curation.io.files import atomic_write
 from pairsift.curation.io.parquet import read_table
@@ -18,8 +17,8 @@ from pairsift.curation.io.tables import as_text, concatenated, with_columns
 from pairsift.curation.sources.columns import PROBLEM, find_column, listed
 from pairsift.curation.sources.list_formats import binary_schema, table_reader
 from pairsift.curation.sources.lists import NUMBER
-from pairsift.curation.store.snapshot import ROW_BITS, Snapshot
-from pairsift.curation.store.views import open_views, roles_of
+from pairsift.curation.store.snapshot import Snapshot
+from pairsift.curation.store.views import open_views, roles_of, rows_for_each_pair
 from pairsift.schemas.columns import KeyReport
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.signals import Signal
@@ -44,15 +43,7 @@ class KeyedTable:
 
     def by_shard(self) -> Iterator[tuple[int, pa.Table]]:
         """The table's columns, with a row for each pair of each shard."""
-        columns = select_list(self.schema.names, {})
-        for position, (shard, size) in enumerate(self._dataset.sizes.items()):
-            start = position << ROW_BITS
-            rows = self._connection.sql(
-                f"SELECT {ROW_ID}, {columns} FROM matched WHERE {ROW_ID} BETWEEN {start} AND {start + size}"
-            ).to_arrow_table()
-            order = np.full(size, -1)
-            order[rows[ROW_ID].to_numpy() - start] = np.arange(len(rows))
-            yield shard, rows.drop_columns(ROW_ID).take(pa.array(order, mask=order < 0))
+        return rows_for_each_pair(self._connection, self._dataset, f"(SELECT * EXCLUDE {_KEY} FROM matched)", ROW_ID)
 
     def close(self) -> None:
         self._connection.close()
@@ -99,7 +90,7 @@ class KeyedTable:
             CREATE TEMP TABLE matched AS FROM pair_keys JOIN (
                 FROM given ANTI JOIN repeated USING ({_KEY})
                 UNION ALL SELECT DISTINCT * FROM given SEMI JOIN (FROM repeated WHERE NOT disagree) USING ({_KEY})
-            ) USING ({_KEY}) ORDER BY {ROW_ID}
+            ) USING ({_KEY})
         """)
 
         def counted(rows: str) -> tuple[int, list[str]]:

@@ -20,7 +20,7 @@ from pairsift.curation.store.stored_images import whole_images
 from pairsift.schemas.tables import EMBEDDINGS, IMAGE_FACTS, PAIR_RESULTS, REJECT_RESULTS, ROW, STORED_SIZE
 
 _IDENTITY = ["uid", "image_id", "caption_id", "url", "caption", "key"]
-_IN_SAMPLE_JSON = (
+IN_SAMPLE_JSON = (
     *_IDENTITY,
     "similarity",
     *STORED_SIZE.names,
@@ -42,7 +42,7 @@ def shard_files(shard: int) -> ShardFiles:
 
 
 def sample_metadata(pair: Mapping[str, object]) -> dict[str, object]:
-    return {name: pair.get(name) for name in _IN_SAMPLE_JSON} | {"status": "success"}
+    return {name: pair.get(name) for name in IN_SAMPLE_JSON} | {"status": "success"}
 
 
 def shard_schemas(source_columns: Iterable[pa.Field]) -> tuple[pa.Schema, pa.Schema]:

@@ -35,6 +35,10 @@ def position_of(key: str, shard: int) -> int:
     return int(key.removeprefix(shard_name(shard)))
 
 
+def key_of(shard: int, position: int, shard_size: int) -> str:
+    return f"{shard_name(shard)}{position:0{key_digits(shard_size)}d}"
+
+
 def key_digits(shard_size: int) -> int:
     """A row's key is its shard's name and then its position in this many digits, as in img2dataset."""
     return len(str(max(1, shard_size - 1)))

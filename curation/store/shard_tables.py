@@ -31,8 +31,8 @@ class ShardTables:
     # The tar that the pairs' offsets point into.
     images: Path | None
     started: float = field(default_factory=time.monotonic)
-    # The images' extension, if the scores have changed and so the samples' JSON must.
-    rescored_as: str | None = None
+    # The images' extension, if keys or scores have changed, and so the samples' names or JSON must.
+    relabelled_as: str | None = None
     # By a sample's image offset in that tar, the next sample's.
     next_offsets: dict[int, int] = field(default_factory=dict)
 
@@ -67,13 +67,13 @@ class ShardTables:
             if self.images is None or self.pairs["image_offset"].null_count == len(self.pairs):
                 return self.pairs
             keys, offsets = self.pairs["key"].to_pylist(), self.pairs["image_offset"].to_numpy().copy()
-            pairs = self.pairs.drop_columns(list(EMBEDDINGS)).to_pylist() if self.rescored_as else []
+            pairs = self.pairs.drop_columns(list(EMBEDDINGS)).to_pylist() if self.relabelled_as else []
             order = np.argsort(offsets)
             spans = [sample_span(offset, self.next_offsets.get(offset)) for offset in offsets[order].tolist()]
             for row, (start, _), sample in zip(order, spans, read_spans(self.images, spans), strict=True):
-                if self.rescored_as:
+                if self.relabelled_as:
                     image = sample[offsets[row] - start :][: pairs[row]["image_length"]]
-                    offsets[row] = tar.add(sample_metadata(pairs[row]), image, self.rescored_as)
+                    offsets[row] = tar.add(sample_metadata(pairs[row]), image, self.relabelled_as)
                 else:
                     offsets[row] = tar.copy(sample, keys[row])
         return with_columns(self.pairs, image_offset=offsets)

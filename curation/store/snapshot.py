@@ -140,6 +140,10 @@ class Snapshot:
         own = shard_schemas(stored_schema(self.manifest))[0]
         return pa.schema([*own, *(field for columns in self.added.values() for field in columns.schema)])
 
+    @property
+    def column_commands(self) -> list[list[str]]:
+        return [columns.record.command for columns in self.added.values() if not columns.record.is_inherited]
+
     def added_named_in(self, *texts: str | None) -> list[AddedColumns]:
         """The added columns that SQL may be using."""
         text = " ".join(filter(None, texts))

@@ -1,6 +1,6 @@
 """A dataset in DuckDB: the views `pairs` and `rejects`, and `score`, which matches an embedding to a phrase."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import duckdb
@@ -98,3 +98,16 @@ def matching_row_ids(dataset: Snapshot, condition: str, embed: PhraseEmbedder) -
         connection.execute("SET enable_external_access = false")
         with rows_where(connection, "wide_pairs", roles_of(dataset), condition) as passing:
             return np.sort(np.asarray(passing.fetchnumpy()[ROW_ID]))
+
+
+def rows_for_each_pair(
+    connection: duckdb.DuckDBPyConnection, dataset: Snapshot, table: str, row_id: str = "row_id"
+) -> Iterator[tuple[int, pa.Table]]:
+    """From a table with at most one row for each row id: for each shard, each pair's row, or nulls."""
+    connection.execute(f"CREATE OR REPLACE TEMP TABLE ordered AS FROM {table} ORDER BY {row_id}")
+    for position, (shard, size) in enumerate(dataset.sizes.items()):
+        start = position << ROW_BITS
+        rows = connection.sql(f"FROM ordered WHERE {row_id} BETWEEN {start} AND {start + size}").to_arrow_table()
+        order = np.full(size, -1)
+        order[rows[row_id].to_numpy() - start] = np.arange(len(rows))
+        yield shard, rows.drop_columns(row_id).take(pa.array(order, mask=order < 0))

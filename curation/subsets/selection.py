@@ -1,120 +1,170 @@
-"""`select`'s rules, each a query that adds to the table `verdicts`. A pair gets the first reason that applies."""
+"""`select`'s rules, each a query that adds to the verdicts."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import NamedTuple
 
-import duckdb
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from pairsift.curation.encoders.phrases import phrase_embedder
-from pairsift.curation.filters.conditions import ROW_ID, rows_where
-from pairsift.curation.io.files import atomic_write
+from pairsift.curation.filters.conditions import ROW_ID, as_expression, rows_where
 from pairsift.curation.io.parquet import read_table
 from pairsift.curation.io.sql import quoted_text
 from pairsift.curation.shards.deriving import verdicts_path
 from pairsift.curation.store.folder import OutputFolder
-from pairsift.curation.store.snapshot import ROW_BITS, Snapshot
+from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.curation.store.views import open_views, roles_of
-from pairsift.schemas.dataset_options import SelectOptions
+from pairsift.curation.subsets.near_copies import require_usable_rule
+from pairsift.curation.subsets.verdicts import Verdicts
+from pairsift.schemas.dataset_options import RuleEffect, SelectionPreview, SelectOptions
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.options import DEFAULT_MODEL
 from pairsift.schemas.reasons import Reason
 
 
-def check_rules(dataset: Snapshot, options: SelectOptions) -> None:
-    """Before the output is begun, so that a mistyped rule does not claim the folder."""
-    if (options.dedup or options.exclude) and options.cosine is None and dataset.model.name != DEFAULT_MODEL:
-        raise PairsiftError(f"The default cosines suit only OpenAI's ViT-B/32. Give --cosine for {dataset.model.name}.")
-    if options.where:
-        dataset.require_complete(dataset.added_named_in(options.where))
-        with open_views(
-            dataset, phrase_embedder(dataset.model, options), dataset.added_named_in(options.where)
-        ) as connection:
-            _find_passing(connection, dataset, options.where, "(FROM wide_pairs LIMIT 100)")
+class Rule(NamedTuple):
+    name: str
+    apply: Callable[[], None]
 
 
-def write_verdicts(
-    dataset: Snapshot, others: dict[str, Snapshot], options: SelectOptions, folder: OutputFolder
-) -> None:
-    with open_views(
-        dataset, phrase_embedder(dataset.model, options), dataset.added_named_in(options.where)
-    ) as connection:
-        connection.execute("""
-            CREATE TEMP TABLE verdicts (row_id BIGINT, reason TEXT, detail TEXT);
-            CREATE TEMP VIEW remaining AS FROM numbered_pairs ANTI JOIN verdicts USING (row_id)
-        """)
-        _by_column(connection, dataset, options)
-        if others or options.dedup:
-            _by_copies(connection, dataset, others, options)
-        if options.sample:
-            left = dataset.pairs - connection.execute("SELECT count(*) FROM verdicts").fetchall()[0][0]
-            count = round(options.sample * left if options.sample < 1 else options.sample)
-            rest = f"(SELECT row_id FROM remaining ORDER BY md5('{options.seed} ' || uid), row_id OFFSET {count})"
-            _drop(connection, rest, Reason.NOT_SAMPLED)
-        connection.execute("CREATE TEMP TABLE ordered AS FROM verdicts ORDER BY row_id")
-        for position, (shard, size) in enumerate(dataset.sizes.items()):
-            start = position << ROW_BITS
-            verdicts = connection.sql(f"""
-                SELECT reason, detail FROM range({start}, {start + size}) AS own(row_id)
-                LEFT JOIN (FROM ordered WHERE row_id BETWEEN {start} AND {start + size}) USING (row_id) ORDER BY row_id
-            """).to_arrow_table()
-            with atomic_write(verdicts_path(folder, shard)) as temporary:
-                pq.write_table(verdicts, temporary)
+class Selection:
+    """It holds a DuckDB connection, so close it."""
 
+    def __init__(self, dataset: Snapshot, others: dict[str, Snapshot], options: SelectOptions) -> None:
+        self._dataset, self._others, self._options = dataset, others, options
+        if options.dedup or others:
+            require_usable_rule(options.cosine, dataset, *others.values())
+        dataset.require_complete(used := dataset.added_named_in(*options.where, options.by, *options.caps))
+        self._connection = open_views(dataset, phrase_embedder(dataset.model, options), used)
+        self.verdicts = Verdicts(self._connection, dataset)
 
-def _drop(connection: duckdb.DuckDBPyConnection, rows: str, reason: Reason, detail: str = "''") -> None:
-    connection.execute(f"""INSERT INTO verdicts SELECT row_id, '{reason}', {detail}
-        FROM (FROM {rows}) ANTI JOIN verdicts USING (row_id)""")
+    def check(self) -> None:
+        """On a few rows, so that a mistyped rule does not claim the output folder."""
+        few = "(FROM wide_pairs LIMIT 100)"
+        for condition in self._options.where:
+            self._find("passing", "--where", condition=condition, rows=few)
+        self._find("ranked", "--by", f"{self._expression(self._options.by)}::DOUBLE", rows=few)
+        for column in self._options.caps:
+            self._find("grouped", "--cap-per", self._expression(column), rows=few)
 
+    def apply(self) -> None:
+        for rule in self._rules():
+            rule.apply()
 
-def _find_passing(connection: duckdb.DuckDBPyConnection, dataset: Snapshot, condition: str, rows: str) -> None:
-    """Make the table `passing`, with the row ids of those of `rows` that meet the condition."""
-    with rows_where(connection, rows, roles_of(dataset), condition, f"{ROW_ID} AS row_id") as passing:
-        passing.create("passing")
+    def preview(self) -> SelectionPreview:
+        rules, pairs, left = self._rules(), self._dataset.pairs, []
+        for rule in rules:
+            rule.apply()
+            left.append(pairs - len(self.verdicts))
+        effects = []
+        for rule, before, after in zip(rules, [pairs, *left], left, strict=False):
+            if before < pairs:
+                self.verdicts.clear()
+                rule.apply()
+            alone = len(self.verdicts) if before < pairs else before - after
+            effects.append(RuleEffect(rule=rule.name, alone=alone, in_turn=before - after, left=after))
+        return SelectionPreview(pairs=pairs, kept=left[-1], rules=effects)
 
+    def close(self) -> None:
+        self._connection.close()
 
-def _by_column(connection: duckdb.DuckDBPyConnection, dataset: Snapshot, options: SelectOptions) -> None:
-    if options.where:
-        _find_passing(connection, dataset, options.where, "wide_pairs")
-        _drop(connection, "numbered_pairs ANTI JOIN passing USING (row_id)", Reason.CONDITION, "'--where is not true'")
-    if options.threshold is not None or options.top_fraction:
-        _drop(connection, "numbered_pairs WHERE similarity IS NULL", Reason.NO_CAPTION, "'no score'")
-    if options.threshold is not None:
-        _drop(
-            connection,
-            f"numbered_pairs WHERE similarity::DOUBLE < {options.threshold!r}::DOUBLE",
-            Reason.LOW_SIMILARITY,
+    def _rules(self) -> list[Rule]:
+        options = self._options
+        named: list[tuple[object, str, Callable[[str], None]]] = [
+            *((True, f"--where {each}", partial(self._where, each)) for each in options.where),
+            (options.threshold is not None, f"--threshold {options.threshold}", self._threshold),
+            (options.top_fraction, f"--top-fraction {options.top_fraction} --by {options.by}", self._top),
+            *((True, f"--exclude {name}", partial(self._exclude, other)) for name, other in self._others.items()),
+            (options.dedup, "--dedup", self._dedup),
+            *((True, f"--cap-per {own}={most}", partial(self._cap, own, most)) for own, most in options.caps.items()),
+            (options.sample, f"--sample {options.sample or 0:.10g}", self._sample),
+        ]
+        # A rule is given its name as SQL, for its rejects' `detail`.
+        return [Rule(name, partial(apply, quoted_text(name[:300]))) for is_given, name, apply in named if is_given]
+
+    def _expression(self, given: str) -> str:
+        return as_expression(given, self._dataset.schema.names)
+
+    def _find(
+        self, table: str, option: str, value: str = "NULL", condition: str | None = None, rows: str = "wide_pairs"
+    ) -> None:
+        """Make a table of `row_id` and `value` from SQL that the user gave."""
+        self._connection.execute(f"DROP TABLE IF EXISTS {table}")
+        wanted = f"{ROW_ID} AS row_id, {value} AS value"
+        with rows_where(self._connection, rows, roles_of(self._dataset), condition, wanted, option) as found:
+            found.create(table)
+
+    def _rank(self) -> None:
+        self._find("ranked", "--by", f"nullif({self._expression(self._options.by)}::DOUBLE, 'NaN'::DOUBLE)")
+
+    def _where(self, condition: str, name: str) -> None:
+        self._find("passing", "--where", condition=condition)
+        self.verdicts.drop("numbered_pairs ANTI JOIN passing USING (row_id)", Reason.CONDITION, name)
+
+    def _threshold(self, name: str) -> None:
+        self.verdicts.drop("numbered_pairs WHERE similarity IS NULL", Reason.NO_CAPTION, name)
+        low = f"numbered_pairs WHERE similarity::DOUBLE < {self._options.threshold!r}::DOUBLE"
+        self.verdicts.drop(low, Reason.LOW_SIMILARITY, name)
+
+    def _top(self, name: str) -> None:
+        self._rank()
+        count = round((self._options.top_fraction or 0) * self._dataset.pairs)
+        by_score = self._options.by.lower() == "similarity"
+        self.verdicts.drop("ranked WHERE value IS NULL", Reason.NO_CAPTION if by_score else Reason.NOT_IN_TOP, name)
+        order = "numbered_pairs JOIN ranked USING (row_id) ORDER BY value DESC NULLS LAST, uid, row_id"
+        self.verdicts.drop(
+            f"(SELECT row_id FROM {order} OFFSET {count})",
+            Reason.LOW_SIMILARITY if by_score else Reason.NOT_IN_TOP,
+            name,
         )
-    if options.top_fraction:
-        count = round(options.top_fraction * dataset.pairs)
-        rest = f"(SELECT row_id FROM numbered_pairs ORDER BY similarity DESC NULLS LAST, uid, row_id OFFSET {count})"
-        _drop(connection, rest, Reason.LOW_SIMILARITY, f"'outside the top {options.top_fraction}'")
 
+    def _exclude(self, other: Snapshot, name: str) -> None:
+        from pairsift.curation.subsets.duplicates import near_copies_of
 
-def _by_copies(
-    connection: duckdb.DuckDBPyConnection, dataset: Snapshot, others: dict[str, Snapshot], options: SelectOptions
-) -> None:
-    from pairsift.curation.subsets.duplicates import find_copies, near_copies_of
-
-    cosine = options.cosine
-    for name, other in others.items():
+        connection, detail = self._connection, f"{name} || ': like its image ' || original"
         with open_views(other) as theirs:
-            connection.register("theirs", theirs.sql("SELECT DISTINCT sha256 FROM pairs").to_arrow_table())
-        detail = quoted_text(f"like an image of {name}")
-        _drop(connection, "numbered_pairs SEMI JOIN theirs USING (sha256)", Reason.EXCLUDED, detail)
-        if cosine != 1:
-            row_ids = np.asarray(
-                connection.execute("SELECT row_id FROM remaining ORDER BY row_id").fetchnumpy()["row_id"]
+            images = theirs.sql("SELECT row_id AS theirs, sha256, image_id AS original FROM numbered_pairs")
+            connection.register("theirs", images.to_arrow_table())
+        same = (
+            "numbered_pairs JOIN (SELECT sha256, min(original) AS original FROM theirs GROUP BY sha256) USING (sha256)"
+        )
+        self.verdicts.drop(same, Reason.EXCLUDED, detail)
+        if self._options.cosine != 1:
+            query = "SELECT min(row_id) AS first FROM remaining GROUP BY image_id, sha256 ORDER BY first"
+            pairs = near_copies_of(
+                other, self._dataset, np.asarray(connection.sql(query).fetchnumpy()["first"]), self._options.cosine
             )
-            connection.register("alike", pa.table({"row_id": near_copies_of(other, dataset, row_ids, cosine)}))
-            _drop(connection, "alike", Reason.EXCLUDED, detail)
-    if options.dedup:
-        find_copies(connection, dataset, "remaining", cosine)
+            connection.register("alike", pa.table({"row_id": pairs[:, 0], "theirs": pairs[:, 1]}))
+            alike = """(SELECT image_id, min(original) AS original FROM alike JOIN numbered_pairs USING (row_id)
+                JOIN theirs USING (theirs) GROUP BY image_id)"""
+            self.verdicts.drop(f"numbered_pairs JOIN {alike} USING (image_id)", Reason.EXCLUDED, detail)
+
+    def _dedup(self, _: str) -> None:
+        from pairsift.curation.subsets.duplicates import find_copies
+
+        find_copies(self._connection, self._dataset, "remaining", self._options.cosine)
         for reason, exact in ((Reason.DUPLICATE, True), (Reason.NEAR_DUPLICATE, False)):
             rows = f"numbered_pairs JOIN copies USING (image_id) WHERE exact = {exact}"
-            _drop(connection, rows, reason, "'of image ' || original")
+            self.verdicts.drop(rows, reason, "'of image ' || original")
+
+    def _cap(self, column: str, most: int, name: str) -> None:
+        """A pair with no value is in no group."""
+        self._rank()
+        self._find("grouped", "--cap-per", self._expression(column))
+        rows = f"""(SELECT row_id FROM remaining JOIN ranked USING (row_id) JOIN grouped USING (row_id)
+            WHERE nullif(grouped.value::TEXT, '') IS NOT NULL
+            QUALIFY {most} < row_number()
+                OVER (PARTITION BY grouped.value ORDER BY ranked.value DESC NULLS LAST, uid))"""
+        self.verdicts.drop(rows, Reason.OVER_CAP, name)
+
+    def _sample(self, name: str) -> None:
+        sample, left = self._options.sample or 0, self._dataset.pairs - len(self.verdicts)
+        order = f"md5('{self._options.seed} ' || uid), row_id"
+        rest = (
+            f"(SELECT row_id FROM remaining ORDER BY {order} OFFSET {round(sample * left if sample < 1 else sample)})"
+        )
+        self.verdicts.drop(rest, Reason.NOT_SAMPLED, name)
 
 
 def require_same_verdicts(parent: Snapshot, folder: OutputFolder, shards: Collection[int]) -> None:
@@ -127,6 +177,6 @@ def require_same_verdicts(parent: Snapshot, folder: OutputFolder, shards: Collec
             if stored.get(key) not in (reason, Reason.TAKEN_DOWN):
                 folder.clear_staging()
                 raise PairsiftError(
-                    f"--where now keeps other rows than when {folder.root} was made: it reads a file that has "
-                    "changed, or is random. Use a new folder."
+                    f"The rules now keep other rows than when {folder.root} was made: one reads a file that has "
+                    "changed, or a column that has, or is random. Use a new folder."
                 )
