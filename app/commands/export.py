@@ -13,3 +13,5 @@ def command(dataset: DatasetFolder, output: Destination, as_json: Json = False, 
         print_json(exported)
     else:
         print(f"Wrote {exported.pairs:,} pairs to {exported.pattern}")
+        if exported.original_captions:
+            print(f"{exported.original_captions:,} of them have no new caption, and keep their original one.")

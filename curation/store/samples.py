@@ -22,7 +22,7 @@ def sample_span(image_offset: int, next_image_offset: int | None) -> Span:
 
 
 def sample_files(metadata: dict[str, Any], image: bytes, extension: str, with_caption: bool = True) -> dict[str, bytes]:
-    files = {extension: image, "json": json.dumps(metadata).encode()}
+    files = {extension: image, "json": json.dumps(metadata, default=str).encode()}
     if with_caption:
         files["txt"] = (metadata["caption"] or "").encode()
     return {f"{metadata['key']}.{ending}": content for ending, content in files.items()}

@@ -61,13 +61,11 @@ def write_candidates(task: CandidatesTask, searchers: Searchers) -> None:
 def write_negatives(dataset: Snapshot, tasks: list[CandidatesTask], positives: pa.Table, output: Path) -> None:
     """A picture is a group of copies, and a text is a caption whatever its id, case and spacing."""
     with open_views(dataset) as connection:
-        find_copies(connection, dataset, "numbered_pairs", cosine=None)
+        find_copies(connection, dataset, "numbered_pairs", cosine=None, with_hashes=False)
         connection.register("further", positives)
         connection.execute(r"""
-            CREATE TEMP TABLE pictures AS WITH RECURSIVE tree AS (
-                SELECT image_id, image_id AS picture FROM images ANTI JOIN copies USING (image_id)
-                UNION ALL SELECT copies.image_id, picture FROM copies JOIN tree ON copies.original = tree.image_id
-            ) FROM tree;
+            CREATE TEMP TABLE pictures AS
+                SELECT image_id, coalesce(original, image_id) AS picture FROM images LEFT JOIN copies USING (image_id);
             CREATE TEMP TABLE texts AS
                 SELECT caption_id, min(md5_number(lower(trim(regexp_replace(caption, '\s+', ' ', 'g'))))) AS text
                 FROM pairs WHERE caption IS NOT NULL GROUP BY caption_id;

@@ -23,3 +23,16 @@ def captions_in_open_clip_loader(shard, samples):
         open_clip.decode(ids).partition("<end_of_text>")[0].removeprefix("<start_of_text>").strip()
         for ids in batch["text"]
     ]
+
+
+def captions_in_an_epoch_of_training(pattern, samples):
+    flags = f"--dataset-type webdataset --train-num-samples {samples} --batch-size {samples} --workers 1"
+    arguments = parse_args(["--train-data", pattern, *flags.split()])
+    arguments.world_size = 1
+    tokenizer, transform = open_clip.get_tokenizer("ViT-B-32"), open_clip.image_transform(224, is_train=True)
+    data = get_wds_dataset(arguments, transform, is_train=True, tokenizer=tokenizer, model_traits=open_clip.CLIP.traits)
+    batch = next(iter(data.dataloader.pipeline[0]))
+    return [
+        open_clip.decode(ids).partition("<end_of_text>")[0].removeprefix("<start_of_text>").strip()
+        for ids in batch["text"]
+    ]
