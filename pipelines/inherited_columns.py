@@ -15,6 +15,11 @@ from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import RunOptions
 
 
+def first_shards(parents: Sequence[Snapshot]) -> list[int]:
+    """A new dataset has its parents' shards, one parent's after another's."""
+    return list(accumulate((parent.manifest.shards for parent in parents), initial=0))
+
+
 def inherited_records(parents: Sequence[Snapshot]) -> dict[str, ColumnRecord]:
     """Raises if the parents' columns of one name are of different kinds."""
     records: dict[str, ColumnRecord] = {}
@@ -30,8 +35,8 @@ def inherited_records(parents: Sequence[Snapshot]) -> dict[str, ColumnRecord]:
 
 
 def inherit_columns(parents: Sequence[Snapshot], child: Snapshot, options: RunOptions) -> None:
-    """The child has the parents' shards, one parent's after another's. Hold its lock."""
-    tasks, firsts = [], list(accumulate((parent.manifest.shards for parent in parents), initial=0))
+    """Hold the child's lock."""
+    tasks, firsts = [], first_shards(parents)
     for name, record in inherited_records(parents).items():
         target, names = AddedColumns(child.root, record), set(decode_schema(record.arrow_schema).names)
         clashes = [own for own in child.added.values() if own.record.name == name or names & set(own.schema.names)]

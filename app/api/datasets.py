@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 import pyarrow as pa
 
-from pairsift.calls import showing_progress, user_errors
+from pairsift.calls import Inputs, names, showing_progress, user_errors
 from pairsift.curation.io.files import location
 from pairsift.curation.io.read_cache import caching_remote_reads
 from pairsift.curation.store.snapshot import Snapshot
@@ -20,9 +20,13 @@ from pairsift.schemas.dataset_options import (
     RemoveOptions,
     ReportOptions,
     ReportPaths,
+    SelectionPreview,
     SelectOptions,
+    SplitOptions,
 )
+from pairsift.schemas.errors import OptionError
 from pairsift.schemas.gallery_options import QueryModelOptions
+from pairsift.schemas.options import RunOptions
 from pairsift.schemas.summary import Summary
 from pairsift.signatures import takes_options
 
@@ -61,15 +65,15 @@ def sql(dataset: PathLike, query: str, options: QueryModelOptions) -> pa.Table:
 
 
 @takes_options(SelectOptions)
-def select(dataset: PathLike, output: PathLike, options: SelectOptions) -> Summary:
+def select(dataset: PathLike, output: PathLike | None = None, *, options: SelectOptions) -> Summary | SelectionPreview:
     """Write a subset of a dataset as a new dataset, in which the pairs left out are rejects.
 
     Args:
         dataset: The dataset to choose from. It is not changed.
-        output: The new dataset's folder.
+        output: The new dataset's folder. A dry run needs none.
 
     Returns:
-        The number of pairs kept, and the number of rejects for each reason.
+        The number of pairs kept, and the number of rejects for each reason. For a dry run, each rule's effect.
 
     Example:
         >>> pairsift.select("dataset", "best", where="width >= 256", top_fraction=0.3, dedup=True)
@@ -78,7 +82,53 @@ def select(dataset: PathLike, output: PathLike, options: SelectOptions) -> Summa
         from pairsift.pipelines import derived
 
         others = [Snapshot(location(name)) for name in options.exclude]
+        if options.dry_run:
+            return derived.preview(Snapshot(location(dataset)), others, options)
+        if output is None:
+            raise OptionError("output is required, except for a dry run.", "Name the output folder with -o.")
         return derived.select(Snapshot(location(dataset)), others, location(output), options, progress)
+
+
+@takes_options(SplitOptions)
+def split(dataset: PathLike, output: PathLike, options: SplitOptions) -> dict[str, Summary]:
+    """Split a dataset at random into train, val and test. An image stays on one side with all its near-copies.
+
+    Args:
+        dataset: The dataset to split. It is not changed.
+        output: The folder in which each part becomes a dataset.
+
+    Returns:
+        Each part's summary, by its name.
+
+    Example:
+        >>> print(pairsift.split("dataset", "parts", val=0.05)["val"].kept)
+    """
+    with showing_progress() as progress, caching_remote_reads():
+        from pairsift.pipelines import derived
+
+        return derived.split(Snapshot(location(dataset)), location(output), options, progress)
+
+
+@takes_options(RunOptions)
+def merge(datasets: Inputs, output: PathLike, options: RunOptions) -> Summary:
+    """Write the rows of several datasets as one, with nothing embedded again. A pair that several have is kept once.
+
+    Args:
+        datasets: Datasets that were embedded by the same model. They are not changed.
+        output: The new dataset's folder.
+
+    Returns:
+        The number of pairs kept, and the number of rejects for each reason.
+
+    Example:
+        >>> pairsift.merge(["crawl-1", "crawl-2"], "pool")
+    """
+    with showing_progress() as progress:
+        from pairsift.pipelines import derived
+
+        return derived.merge(
+            [Snapshot(location(name)) for name in names(datasets)], location(output), options, progress
+        )
 
 
 @takes_options(EmbedOptions)

@@ -18,7 +18,7 @@ from pairsift.schemas.manifest import Manifest
 
 _ROW_BITS = 20
 # Hashes and UUIDs do not collide by accident, so they are taken at their word.
-_HASH = "^[0-9a-fA-F-]{32,}$"
+HASH_LIKE = "^[0-9a-fA-F-]{32,}$"
 # What is known of an image's bytes before they are read: a file's mark, or a size in a tar.
 _CONTENT = """CASE WHEN mark IS NULL THEN NULL
     WHEN "offset" IS NULL AND member IS NULL THEN mark
@@ -44,7 +44,7 @@ _RULES = {
 
 
 def columns_that_may_collide(rows: pa.Table) -> list[str]:
-    return [name for name in _RULES if pc.all(pc.match_substring_regex(rows[name], _HASH)).as_py() is False]
+    return [name for name in _RULES if pc.all(pc.match_substring_regex(rows[name], HASH_LIKE)).as_py() is False]
 
 
 def id_suffixes(
@@ -71,7 +71,7 @@ def id_suffixes(
                     url, caption, mark, member, "offset", length, reason
                 FROM read_parquet($1, hive_partitioning = false)
             ) JOIN owners USING (shard)
-            WHERE {column} !~ '{_HASH}' AND coalesce(reason, 'taken_down') = 'taken_down'
+            WHERE {column} !~ '{HASH_LIKE}' AND coalesce(reason, 'taken_down') = 'taken_down'
         ) WHERE thing IS NOT NULL
         """,
         [literal_paths(connection, map(folder.plan_path, range(manifest.shards)))],

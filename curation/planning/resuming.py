@@ -32,10 +32,14 @@ def resume_or_start(folder: OutputFolder, wanted: Manifest) -> Manifest:
             "Repeat the first run's settings, or use a new folder."
         )
     return stored.model_copy(
-        update={"threshold": wanted.threshold, "run_options": stored.run_options | wanted.run_options}
+        update={
+            "threshold": wanted.threshold,
+            "run_options": stored.run_options | wanted.run_options,
+            "steps": wanted.steps,
+        }
     )
 
 
 def _rules(manifest: Manifest) -> list[Step]:
     """An excluded dataset's digest is among the options."""
-    return [step.model_copy(update={"excluded": {}}) for step in manifest.steps]
+    return [step.model_copy(update={"excluded": {}, "merged": {}, "column_commands": {}}) for step in manifest.steps]

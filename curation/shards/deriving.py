@@ -84,6 +84,6 @@ def _embed(task: DeriveTask, tables: ShardTables, tar: Path, embedder: "Embedder
         )
     # The rejects' scores were another model's.
     tables.rejects = with_columns(tables.rejects, similarity=pa.nulls(len(tables.rejects), pa.float32()))
-    tables.rescored_as = task.image_extension
+    tables.relabelled_as = task.image_extension
     task.require_unchanged()
     tables.commit(task.folder, task.generation, None, embedder.encoder.is_exact, "embed")
