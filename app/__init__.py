@@ -14,10 +14,11 @@ from importlib import import_module
 # Names are imported on first use, which keeps start-up short. Editors read them from __init__.pyi.
 _MODULES = {
     "api.columns": ("join", "score"),
-    "api.datasets": ("check", "embed", "export", "open", "remove", "report", "select", "sql"),
+    "api.datasets": ("check", "embed", "export", "merge", "open", "remove", "report", "select", "split", "sql"),
     "api.evaluation": ("adapt", "eval"),
     "api.galleries": ("index", "search", "serve"),
     "api.ingest": ("curate", "demo", "download", "import_embeddings"),
+    "api.recipes": ("run",),
     "api.verification": ("verify_export", "verify_import", "verify_serve"),
     "dataset": ("Dataset",),
     "gallery": ("Gallery",),

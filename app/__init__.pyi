@@ -1,14 +1,15 @@
 # Written by `make stubs` from the API's docstrings and the options models. Do not edit.
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Literal
 
 from pyarrow import Table
 
+from pairsift.api.recipes import RecipeStep
 from pairsift.dataset import Dataset
 from pairsift.gallery import Gallery as _Gallery
 from pairsift.schemas.columns import ColumnSummary
-from pairsift.schemas.dataset_options import CheckReport, ExportSummary, RemovalSummary, ReportPaths
+from pairsift.schemas.dataset_options import CheckReport, ExportSummary, RemovalSummary, ReportPaths, SelectionPreview
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.evaluation import AdapterRecord, Comparison, EvalResult
 from pairsift.schemas.hits import Hit
@@ -37,12 +38,15 @@ __all__ = [
     "import_embeddings",
     "index",
     "join",
+    "merge",
     "remove",
     "report",
+    "run",
     "score",
     "search",
     "select",
     "serve",
+    "split",
     "sql",
     "verify_export",
     "verify_import",
@@ -463,11 +467,16 @@ def export(
     dataset: str | PathLike[str],
     output: str | PathLike[str],
     *,
-    format: Literal["webdataset", "datacomp", "clip-retrieval", "negatives"] = "webdataset",
+    format: Literal["webdataset", "parquet", "datacomp", "clip-retrieval", "negatives"] = "webdataset",
+    where: str | Sequence[str] | None = None,
+    caption: str | None = None,
     shard_size: int = 10000,
     seed: int = 0,
     negatives: int = 5,
     positives: str | PathLike[str] | None = None,
+    model: str | None = None,
+    device: str = "auto",
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto",
     workers: int | None = None,
     runner: str | None = None,
     scheduler: str | None = None,
@@ -478,11 +487,16 @@ def export(
     Args:
         dataset: The dataset's folder.
         output: The folder to write.
-        format: Training tars, a DataComp subset file, clip-retrieval's embeddings, or hard negatives.
-        shard_size: The largest number of samples in a WebDataset tar.
+        format: Training tars, Parquet with images, a DataComp subset, clip-retrieval's files or hard negatives.
+        where: Export only pairs that meet an SQL condition, such as 'width > 200'. Several all apply.
+        caption: A column or SQL expression to export as the caption. Where it is null, the original stays.
+        shard_size: The largest number of samples in a tar or a Parquet file.
         seed: The random seed of the shuffle.
         negatives: The number of hard negative captions, and of images, for each pair.
         positives: Labels with further true pairs, which are then never used as negatives.
+        model: The path of the dataset's model. Needed only if that was a local file or folder.
+        device: cpu, cuda or cuda:N. auto uses a GPU if there is one.
+        precision: The model's floating-point type. auto picks the fastest, and fp32 is the reference.
         workers: The number of worker processes. By default it follows the cores and GPUs.
         runner: Where to run: local (this process), dask (the default for several workers) or a Beam runner.
         scheduler: The address of your Dask scheduler. Without it, Dask runs on this machine.
@@ -605,6 +619,32 @@ def join(
         >>> print(pairsift.join("dataset", "new_captions.parquet", on="uid").keys.unmatched_keys)
     """
 
+def merge(
+    datasets: str | PathLike[str] | Sequence[str | PathLike[str]],
+    output: str | PathLike[str],
+    *,
+    workers: int | None = None,
+    runner: str | None = None,
+    scheduler: str | None = None,
+    beam_option: list[str] = [],
+) -> Summary:
+    """Write the rows of several datasets as one, with nothing embedded again. A pair that several have is kept once.
+
+    Args:
+        datasets: Datasets that were embedded by the same model. They are not changed.
+        output: The new dataset's folder.
+        workers: The number of worker processes. By default it follows the cores and GPUs.
+        runner: Where to run: local (this process), dask (the default for several workers) or a Beam runner.
+        scheduler: The address of your Dask scheduler. Without it, Dask runs on this machine.
+        beam_option: A flag to pass to another Beam runner, such as --project=NAME.
+
+    Returns:
+        The number of pairs kept, and the number of rejects for each reason.
+
+    Example:
+        >>> pairsift.merge(["crawl-1", "crawl-2"], "pool")
+    """
+
 def open(
     dataset: str | PathLike[str],
     *,
@@ -678,6 +718,29 @@ def report(
 
     Example:
         >>> print(pairsift.report("dataset", thumbnails=True)["report"])
+    """
+
+def run(
+    recipe: str | PathLike[str],
+    output: str | PathLike[str] = "DATASET",
+    dry_run: bool = False,
+    on_step: Callable[[RecipeStep], object] | None = None,
+) -> list[RecipeStep]:
+    """Run the pairsift commands in a file, in order, after checking all of them. Calling it again resumes.
+
+    A recipe can name a Python file to run, so read one that you did not write before you run it.
+
+    Args:
+        recipe: A text file with a command on each line, or Markdown with them in code blocks, such as a dataset card.
+        output: The folder that the word DATASET stands for.
+        dry_run: Only check the commands.
+        on_step: Is called after each command.
+
+    Returns:
+        Each `command`, with the `result` of its function.
+
+    Example:
+        >>> pairsift.run("pool-card.md", "pool-again")
     """
 
 def score(
@@ -785,16 +848,19 @@ def search(
 
 def select(
     dataset: str | PathLike[str],
-    output: str | PathLike[str],
+    output: str | PathLike[str] | None = None,
     *,
-    where: str | Sequence[str] | None = None,
+    where: str | Sequence[str] | None = [],
     threshold: float | None = None,
     top_fraction: float | None = None,
+    by: str = "similarity",
     exclude: str | PathLike[str] | Sequence[str | PathLike[str]] = [],
     dedup: bool = False,
     cosine: float | None = None,
+    cap_per: Mapping[str, int] | str | Sequence[str] = [],
     sample: float | None = None,
     seed: int = 0,
+    dry_run: bool = False,
     model: str | None = None,
     device: str = "auto",
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto",
@@ -802,21 +868,23 @@ def select(
     runner: str | None = None,
     scheduler: str | None = None,
     beam_option: list[str] = [],
-) -> Summary:
+) -> Summary | SelectionPreview:
     """Write a subset of a dataset as a new dataset, in which the pairs left out are rejects.
 
     Args:
         dataset: The dataset to choose from. It is not changed.
-        output: The new dataset's folder.
+        output: The new dataset's folder. A dry run needs none.
         where: Keep only pairs that meet an SQL condition, such as 'width > 200'. Several all apply.
         threshold: Keep only pairs with at least this CLIP score.
-        top_fraction: Keep only this best-scored share of all the dataset's pairs.
+        top_fraction: Keep only this share of all the dataset's pairs: the highest in by.
+        by: The column or SQL expression that ranks pairs for a top fraction or a cap.
         exclude: Drop copies and near-copies of another dataset's images, such as a test set's.
-        dedup: Of each group of copies and near-copies, keep only the best-scored image.
-        cosine: Count images as near-copies from this cosine between their embeddings. 1 finds only identical
-            files.
+        dedup: Of each group of copies and near-copies, keep only the largest uncropped image.
+        cosine: Count images as near-copies from this cosine alone. 1 finds only identical files.
+        cap_per: Keep at most the N best pairs for each value of a column, as in host=1000 or caption=10.
         sample: Keep a random sample of the pairs that are left: this many, or this share if below 1.
         seed: The random seed of the sample.
+        dry_run: Write nothing, and show what each rule drops, alone and in turn.
         model: The path of the dataset's model. Needed only if that was a local file or folder.
         device: cpu, cuda or cuda:N. auto uses a GPU if there is one.
         precision: The model's floating-point type. auto picks the fastest, and fp32 is the reference.
@@ -826,7 +894,7 @@ def select(
         beam_option: A flag to pass to another Beam runner, such as --project=NAME.
 
     Returns:
-        The number of pairs kept, and the number of rejects for each reason.
+        The number of pairs kept, and the number of rejects for each reason. For a dry run, each rule's effect.
 
     Example:
         >>> pairsift.select("dataset", "best", where="width >= 256", top_fraction=0.3, dedup=True)
@@ -868,6 +936,40 @@ def serve(
 
     Example:
         >>> pairsift.serve("gallery", port=8000)
+    """
+
+def split(
+    dataset: str | PathLike[str],
+    output: str | PathLike[str],
+    *,
+    val: float = 0.05,
+    test: float = 0,
+    cosine: float | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    runner: str | None = None,
+    scheduler: str | None = None,
+    beam_option: list[str] = [],
+) -> dict[str, Summary]:
+    """Split a dataset at random into train, val and test. An image stays on one side with all its near-copies.
+
+    Args:
+        dataset: The dataset to split. It is not changed.
+        output: The folder in which each part becomes a dataset.
+        val: The share of the pairs for validation.
+        test: The share of the pairs for testing.
+        cosine: Count images as near-copies from this cosine alone. 1 finds only identical files.
+        seed: The random seed of the split.
+        workers: The number of worker processes. By default it follows the cores and GPUs.
+        runner: Where to run: local (this process), dask (the default for several workers) or a Beam runner.
+        scheduler: The address of your Dask scheduler. Without it, Dask runs on this machine.
+        beam_option: A flag to pass to another Beam runner, such as --project=NAME.
+
+    Returns:
+        Each part's summary, by its name.
+
+    Example:
+        >>> print(pairsift.split("dataset", "parts", val=0.05)["val"].kept)
     """
 
 def sql(

@@ -26,6 +26,8 @@ COMMANDS = {
     "score": ("Add a column: a built-in signal, a model's score or your own.", "dataset contrast"),
     "join": ("Add the columns of a table to the pairs that it matches.", "dataset licences.csv --on url"),
     "select": ("Write a filtered, deduplicated or sampled subset.", "dataset -o best --top-fraction 0.3 --dedup"),
+    "split": ("Split a dataset into train, val and test, with no image in two.", "dataset -o parts --val 0.05"),
+    "merge": ("Write several datasets as one, with nothing embedded again.", "first second -o both"),
     "remove": ("Remove the rows on a takedown list for good.", "dataset takedowns.txt"),
     "export": ("Write a dataset as training shards, or in another tool's format.", "dataset -o shards"),
     "check": ("Verify a dataset's files, and that every input row is accounted for.", "dataset"),
@@ -34,6 +36,7 @@ COMMANDS = {
     "eval": ("Measure text-to-image and image-to-text retrieval.", "dataset --positives labels"),
     "adapt": ("Train a small reranker on a dataset's pairs.", "dataset -o adapter"),
     "verify": ("Have people judge pairs, and turn their answers into labels.", ""),
+    "run": ("Run the commands in a recipe file or a dataset card.", "pool-card.md -o pool"),
     "demo": ("Curate a small sample, and show what happened to each row.", "-o pairsift-demo"),
 }
 _MODULES = {"import": "import_embeddings"}

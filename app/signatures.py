@@ -42,6 +42,7 @@ def takes_options(
 
         parameters = [*own.parameters.values(), *(_parameter(name, field) for name, field in fields.items())]
         parameters += [Parameter("aliases", Parameter.VAR_KEYWORD, annotation=object)] if translate else []
+        call.options_model = model  # type: ignore[attr-defined]
         call.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
         call.__annotations__ = {each.name: each.annotation for each in parameters if each.name != "self"}
         call.__annotations__["return"] = own.return_annotation
