@@ -21,8 +21,10 @@ _CERTAIN_COSINE, _POSSIBLE_COSINE, _SAME_OUTLINES = 0.96, 0.86, 0.85
 _SIDE, _CROPPED_SIDES, _MARGIN = 48, (46, 44, 42, 40, 38), 5
 # Outlines that agree this well at full size need no trying at other scales.
 _PLAINLY_UNCROPPED = 0.97
+# A graphic has this share of its pixels in one shade. Graphics are compared in tiles, at a larger size.
+_GRAPHIC_BACKGROUND, _GRAPHIC_SIDE, _TILE, _SAME_TILE = 0.5, 128, 8, 0.9
 _PAIRS_AT_A_TIME = 10_000
-_NEVER = 2.0
+_NEVER, _NOISE = 2.0, 8.0
 # Each side's dataset, and its row id in each pair of images.
 Side = tuple[Snapshot, Positions]
 
@@ -53,9 +55,8 @@ class NearCopyRule(NamedTuple):
         with ThreadPoolExecutor() as pool:
             for start in range(0, len(cosines) * self.compares_pixels, _PAIRS_AT_A_TIME):
                 rows = slice(start, start + _PAIRS_AT_A_TIME)
-                found = list(pool.map(_compare, *(own.stored_images(row_ids[rows]) for own, row_ids in sides)))
-                alike[rows] |= [same for same, _ in found]
-                cropped[rows] = [which for _, which in found]
+                images = (own.stored_images(row_ids[rows]) for own, row_ids in sides)
+                alike[rows], cropped[rows] = zip(*pool.map(_compare, alike[rows].tolist(), *images), strict=True)
         return Comparisons(alike, cropped)
 
 
@@ -66,15 +67,37 @@ def require_usable_rule(cosine: float | None, *datasets: Snapshot) -> None:
         )
 
 
-def _compare(*stored: StoredImage) -> tuple[bool, int]:
+def _compare(certain: bool, *stored: StoredImage) -> tuple[bool, int]:
     """Whether the middle of either image, at some scale or mirrored, lies in the other; and which is the crop."""
     greys = [decode_stored(image.read(), ("L", 2 * _SIDE)).convert("L") for image in stored]
+    if all(map(_is_graphic, greys)):
+        return _same_graphic(*stored), -1
     wholes = [_outlines(grey, _SIDE) for grey in greys]
     best, cropped = max(_agreement(wholes[0], wholes[1]), _agreement(wholes[1], wholes[0])), -1
     for part, side in product((0, 1), _CROPPED_SIDES) if best < _PLAINLY_UNCROPPED else ():
         if (agreement := _agreement(wholes[1 - part], _outlines(greys[part], side))) > best:
             best, cropped = agreement, part
-    return (True, cropped) if best >= _SAME_OUTLINES else (False, -1)
+    return (True, cropped) if best >= _SAME_OUTLINES else (certain, -1)
+
+
+def _is_graphic(grey: Image.Image) -> bool:
+    in_one_shade = np.convolve(grey.histogram(), np.ones(7)).max()
+    return bool(in_one_shade >= _GRAPHIC_BACKGROUND * grey.width * grey.height)
+
+
+def _same_graphic(*stored: StoredImage) -> bool:
+    """Cards, slides and charts share a layout, and an embedding too. One word tells them apart, so all must agree."""
+    greys = (decode_stored(image.read(), ("L", 2 * _GRAPHIC_SIDE)).convert("L") for image in stored)
+    first, second = (_outlines(grey, _GRAPHIC_SIDE) for grey in greys)
+    tiles = (_GRAPHIC_SIDE // _TILE,) * 2
+    for other in second, second[:, ::-1]:
+        difference, detail = (
+            cv2.resize(squares, tiles, interpolation=cv2.INTER_AREA)
+            for squares in ((first - other) ** 2, first**2 + other**2)
+        )
+        if (difference <= (1 - _SAME_TILE) * detail + _NOISE).all():
+            return True
+    return False
 
 
 def _agreement(whole: Floats, part: Floats) -> float:

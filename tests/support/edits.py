@@ -25,7 +25,7 @@ def resized(image, chance):
 
 def text_card(chance):
     """Not a copy: one of many images that share a layout and differ only in their words."""
-    words = "dream work love life never always today better small great kind brave slow learn begin hope".split()
+    words = ["dream", "work", "love", "life", "never", "always", "today", "better", "small", "great", "kind", "hope"]
     card = Image.new("RGB", (480, 360), "white")
     draw = ImageDraw.Draw(card)
     draw.rectangle((0, 0, 480, 60), "navy")
