@@ -51,7 +51,7 @@ def score(root: Path, name: str, options: ScoreOptions, progress: Progress) -> C
         origin = [choice.signal.fingerprint, *sorted(inputs), *(columns.record.fingerprint for columns in used)]
         origin += [dataset.model.weights_sha256] if set(inputs) & set(EMBEDDINGS) else []
         record = _record(name, choice.signal.writes, origin, command_for(name, options))
-        record.state = choice.state
+        record.state, record.reads = choice.state, [columns.record.name for columns in used]
         columns = _begin(dataset, record, options.replace)
         computed = _fill(dataset, columns, choice.signal, choice.own_code, options, progress)
     return _summary(dataset, columns, computed, started).model_copy(
@@ -119,11 +119,27 @@ def _begin(dataset: Snapshot, record: ColumnRecord, replace: bool) -> AddedColum
             raise PairsiftError(
                 f"Replacing {own.record.name} would lose {min(lost)}, which was joined with it. Choose another name."
             )
+    outdated = _computed_from(clashes, dataset)
+    if circle := [own.record.name for own in outdated if own.record.name in record.reads]:
+        raise PairsiftError(f"{circle[0]} was computed from the column that this would replace. Choose another name.")
+    record.number = 1 + max((own.record.number for own in dataset.added.values()), default=0)
+    for own in outdated:  # each keeps its record, so that a rule that names it asks for its command
+        own.record.number += record.number
+        own.delete()
+        own.save()
     for own in clashes:
         own.delete()
-    record.number = 1 + max((own.record.number for own in dataset.added.values()), default=0)
     (columns := AddedColumns(dataset.root, record)).save()
     return columns
+
+
+def _computed_from(sources: list[AddedColumns], dataset: Snapshot) -> list[AddedColumns]:
+    """Directly or not."""
+    found = list(sources)
+    for own in dataset.added.values():
+        if own not in found and any(each.record.name in own.record.reads for each in found):
+            found.append(own)
+    return found[len(sources) :]
 
 
 def _fill(

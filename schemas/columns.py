@@ -20,6 +20,8 @@ class ColumnRecord(BaseModel):
     fingerprint: str
     # For the card: the command and its arguments, less the dataset.
     command: list[str]
+    # The names of the records that it was computed from.
+    reads: list[str] = []
     # A dataset's columns are numbered in the order in which they were added.
     number: int = 0
     # Whether it came with the rows, from the dataset that they were taken from.

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import pickle
+import re
 import runpy
 import sys
 import sysconfig
@@ -94,8 +95,12 @@ def _description(value: Any, seen: set[int]) -> str:
     """The same in a new session, unlike a pickle: a function's code, and the values and functions that it names."""
     if isinstance(value, str | bytes | int | float | None):
         return repr(value)
-    if isinstance(value, np.ndarray):
-        return hashlib.sha256(value.tobytes()).hexdigest()
+    if isinstance(value, Path | re.Pattern):
+        return repr(value) if isinstance(value, Path) else repr((value.pattern, value.flags))
+    if hasattr(type(value), "__array__"):  # also a DataFrame, an Arrow array or a tensor
+        array = np.asarray(value.detach().cpu().double() if hasattr(value, "detach") else value)
+        content = _description(array.tolist(), seen).encode() if array.dtype.hasobject else array.tobytes()
+        return hashlib.sha256(content).hexdigest()
     if id(value) in seen:
         return "again"
     inner = partial(_description, seen=seen | {id(value)})
@@ -107,11 +112,25 @@ def _description(value: Any, seen: set[int]) -> str:
         return inner((value.co_code, value.co_consts, value.co_names, value.co_varnames))
     if isinstance(value, partial):
         return inner((value.func, value.args, value.keywords))
+    if inspect.ismethod(value):
+        return inner((value.__func__, value.__self__))
+    if inspect.isclass(value) and _is_own(value):
+        return inner([each for base in value.__mro__ if _is_own(base) for each in _attributes(base)])
+    if _is_own(type(value)):
+        return inner((type(value), getattr(value, "__dict__", None)))
     if inspect.isfunction(value) and not _is_installed(value):
         named = {name: value.__globals__.get(name) for name in _names_in(value.__code__)}
         closed = [cell.cell_contents for cell in value.__closure__ or ()]
         return inner((value.__code__, value.__defaults__, value.__kwdefaults__, named, closed))
     return str(getattr(value, "__qualname__", None) or getattr(value, "__name__", None) or type(value).__qualname__)
+
+
+def _is_own(kind: type) -> bool:
+    return kind.__module__ not in sys.stdlib_module_names and not _is_installed(kind)
+
+
+def _attributes(kind: type) -> list[tuple[str, object]]:
+    return [(name, each) for name, each in vars(kind).items() if callable(each) or not name.startswith("_")]
 
 
 def _names_in(code: CodeType) -> set[str]:

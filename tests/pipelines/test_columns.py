@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 
 import numpy as np
@@ -303,3 +304,44 @@ def test_a_mistake_adds_nothing(dataset, name, options, message):
     with pytest.raises(PairsiftError, match=message):
         pairsift.score(dataset, name, **options)
     assert not (dataset / "columns").exists()
+
+
+class Above:
+    def __init__(self, least):
+        self.least = least
+
+    def __call__(self, similarity):
+        return similarity > self.least
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Above,
+        lambda n: Above(n).__call__,
+        lambda n: lambda url, pattern=re.compile("a" * 300 + str(n)): bool(pattern.match(url)),
+        lambda n: lambda url, frame=pandas.DataFrame({"a": ["x"], "b": [n]}): int(frame.b[0]),  # noqa: B008
+        lambda n: lambda url, weights=torch.tensor([n]): float(weights[0]),  # noqa: B008
+    ],
+    ids=["object", "method", "pattern", "frame", "tensor"],
+)
+def test_a_change_inside_an_object_is_noticed(dataset, make):
+    pairsift.score(dataset, "mine", function=make(0))
+    assert pairsift.score(dataset, "mine", function=make(0)).computed == 0
+    with pytest.raises(PairsiftError, match="made in another way"):
+        pairsift.score(dataset, "mine", function=make(1))
+
+
+def test_replacing_a_column_empties_those_that_were_computed_from_it(dataset, tmp_path):
+    later = {"second": lambda first: first + 1, "third": lambda second: second + 1}
+    for name, function in ({"first": lambda url: 1} | later).items():
+        pairsift.score(dataset, name, function=function)
+    with pytest.raises(PairsiftError, match="third was computed from"):
+        pairsift.score(dataset, "first", function=lambda third: third, replace=True)
+    pairsift.score(dataset, "first", function=lambda url: 10, replace=True)
+    with pytest.raises(PairsiftError, match="third has no value yet"):
+        pairsift.select(dataset, tmp_path / "stale", where="third > 0")
+    for name, function in later.items():
+        pairsift.score(dataset, name, function=function)
+    assert set(column(dataset, "third")) == {12}
+    assert pairsift.check(dataset).ok
