@@ -64,7 +64,6 @@ def select(
             progress.stage("Choosing rows")
             selection.apply()
             selection.verdicts.write(folder)
-        if may_differ:
             require_same_verdicts(parent, folder, parent.generations.keys() - {task.shard for task in tasks})
         selection.close()  # its memory is better spent on the shards
         _write_shards(select_shard, tasks, folder, parent.counts.total(), options, progress)

@@ -174,9 +174,9 @@ def require_same_verdicts(parent: Snapshot, folder: OutputFolder, shards: Collec
         rejects = read_table(StoredShard(folder, shard).rejects, ["key", "reason"])
         stored = dict(zip(*(column.to_pylist() for column in rejects.columns), strict=True))
         for key, reason in zip(parent.read(shard, ["key"])["key"].to_pylist(), verdicts, strict=True):
-            if stored.get(key) not in (reason, Reason.TAKEN_DOWN):
+            if (key in stored) != bool(reason) and stored.get(key) != Reason.TAKEN_DOWN:
                 folder.clear_staging()
                 raise PairsiftError(
                     f"The rules now keep other rows than when {folder.root} was made: one reads a file that has "
-                    "changed, or a column that has, or is random. Use a new folder."
+                    "changed, or a column that has, or is random, or pairsift was upgraded. Use a new folder."
                 )
