@@ -1,5 +1,6 @@
 """Running a recipe file."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from pairsift.schemas.dataset_options import CheckReport, RemovalSummary
 from pairsift.schemas.errors import OptionError, PairsiftError
 from pairsift.schemas.summary import Summary, nothing_fetched
 
+_PLACEHOLDER = re.compile(r"^((?:--[\w-]+=)?)DATASET(?=/|$)")
 _FUNCTIONS: dict[str, Callable[..., object]] = {
     "curate": ingest.curate,
     "import": ingest.import_embeddings,
@@ -57,10 +59,7 @@ def run(
     """
     calls, steps = [], []
     for words in read_commands(location(recipe)):
-        words = [
-            str(output) + word.removeprefix("DATASET") if word.partition("/")[0] == "DATASET" else word
-            for word in words
-        ]
+        words = [_PLACEHOLDER.sub(lambda match: f"{match[1]}{output}", word) for word in words]
         command = shlex.join(["pairsift", *words])
         with _naming(command):
             if not words or words[0] not in _FUNCTIONS:
