@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+import shlex
 import tarfile
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from pairsift import PairsiftError
 from pairsift.curation.subsets import hash_search
 from tests.support.commands import run
 from tests.support.data import CAPTIONS, CAT, dataset_rows, encoded, lay, photo, pixels, stored_image, table, write_list
-from tests.support.edits import EDITS
+from tests.support.edits import EDITS, text_card
 from tests.support.embeddings import dataset_of, synthetic
 from tests.support.models import local_model
 from tests.support.peers import captions_in_an_epoch_of_training
@@ -230,3 +232,38 @@ def test_a_recipe_is_checked_before_any_of_it_runs(tmp_path, monkeypatch, line, 
     with pytest.raises(PairsiftError, match=message):
         pairsift.run("recipe")
     assert not (tmp_path / "out").exists()
+
+
+def test_graphics_that_share_a_layout_are_not_copies(tmp_path):
+    chance = random.Random(0)
+    cards = {f"{number}.jpg": text_card(chance) for number in range(8)}
+    copies = {f"{kind}.jpg": EDITS[kind](pixels(cards["0.jpg"]), chance) for kind in ("resized", "recompressed")}
+    pairsift.curate(lay(tmp_path / "cards", cards | copies), tmp_path / "all")
+    summary = pairsift.select(tmp_path / "all", tmp_path / "distinct", dedup=True)
+    assert (summary.kept, summary.rejects) == (8, {"near_duplicate": 2})
+
+
+def test_the_manuals_way_from_a_messy_pool_to_training_shards(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    chance, files, rows = random.Random(0), {}, []
+    for name, caption in CAPTIONS.items():
+        image = pixels(photo(name)).convert("RGB")
+        files |= {f"{name}.jpg": encoded(image), f"{name}-marked.jpg": EDITS["watermarked"](image, chance)}
+        files[f"{name}-small.jpg"] = EDITS["resized"](image, chance)
+        rows += [(f"{name}{ending}.jpg", caption) for ending in ("", "-marked", "-small")]
+    write_list(lay(Path("scraped"), files) / "list.csv", [*rows, ("gone.jpg", CAT)], ("path", "caption"))
+    write_list(Path("watermarks.csv"), [(path, "marked" in path) for path, _ in rows], ("path", "label"))
+    write_list(
+        Path("licences.csv"), [(path, "NC" if "coffee" in path else "CC0") for path, _ in rows], ("path", "licence")
+    )
+    pairsift.curate(
+        lay(Path("tests"), {"cat.jpg": EDITS["mirrored"](pixels(photo("chelsea.png")), chance)}), "benchmark"
+    )
+    page = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    for line in re.findall(r"(?m)^pairsift (.+)", page):
+        assert run(capsys, *shlex.split(line))[0] == 0, line
+    train, val = (set(urls(Path("parts", part))) for part in ("train", "val"))
+    assert train | val <= {f"{name}.jpg" for name in CAPTIONS} - {"chelsea.png.jpg", "coffee.png.jpg"}
+    assert train
+    assert not train & val
+    assert all(Path("shards", part, "00000000.tar").exists() for part in ("train", "val"))
