@@ -105,10 +105,12 @@ sys.meta_path.insert(0, NoPandas())
 import pairsift
 first = pairsift.curate("list.csv", "one", allow_private_hosts=True)
 second = pairsift.download("list.csv", "two", allow_private_hosts=True, runner="dask")
-first.kept + second.kept"""
+least = 3
+pairsift.score("one", "long", function=lambda caption: len(caption) > least, runner="dask")
+first.kept + second.kept + len(pairsift.sql("one", "FROM pairs WHERE long"))"""
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell)])
     nbclient.execute(notebook, cwd=str(tmp_path), timeout=300)
-    assert notebook.cells[0].outputs[-1]["data"]["text/plain"] == "2"
+    assert notebook.cells[0].outputs[-1]["data"]["text/plain"] == "3"
     assert not [output for output in notebook.cells[0].outputs if output.get("name") == "stderr"]
 
 

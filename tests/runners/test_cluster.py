@@ -9,6 +9,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import pyarrow as pa
 import pytest
 import s3fs
 from huggingface_hub.constants import HF_HOME
@@ -97,8 +98,14 @@ def test_every_pipeline_runs_on_the_cluster_and_the_store(cluster, bucket, tmp_p
         (bucket / f"photos/in/{number}.png").write_bytes(photo(name := list(CAPTIONS)[number]))
         (bucket / f"photos/in/{number}.txt").write_text(CAPTIONS[name])
     assert pairsift.curate(bucket / "photos", bucket / "all", shard_size=3, **there).kept == 6
+    assert pairsift.score(bucket / "all", "wide", function=lambda image: image.width, **there).computed == 6
+    assert pairsift.join(bucket / "all", pa.table({"url": ["in/2.png"], "stars": [5]}), **there).keys.matched_pairs == 1
     assert pairsift.embed(bucket / "all", bucket / "again", model=MODEL, **there).kept == 6
     assert pairsift.select(bucket / "all", bucket / "some", sample=4, dedup=True, **there).kept == 4
+    assert pairsift.merge([bucket / "some", bucket / "all"], bucket / "both", **there).kept == 6
+    assert pairsift.sql(bucket / "both", "SELECT count(wide) AS n, sum(stars) AS stars FROM pairs").to_pylist() == [
+        {"n": 6, "stars": 5}
+    ]
     assert pairsift.export(bucket / "some", bucket / "shards", shard_size=2, **there).files == 2
     assert pairsift.download(f"{bucket}/shards/*.tar", bucket / "copies", **there).kept == 4
     assert pairsift.verify_export([bucket / "all", bucket / "again"], bucket / "batch", **there).tasks == 2
