@@ -1,51 +1,55 @@
-"""`select --dedup` on real photos: Flickr8k's distinct images, and COCO's with planted copies."""
+"""`select --dedup` on photos that its limits were not chosen on: Flickr8k's, as they are and with planted copies."""
 
+import io
 import random
 
 import pyarrow.parquet as pq
 from PIL import Image
 
 import pairsift
+from benchmarks import galleries
 from benchmarks.harness import arguments, fresh, report
+from tests.support.edits import EDITS, text_card
 
-EDITS = {
-    "resized": lambda image, share: (image.resize([round(side * (0.4 + 0.4 * share)) for side in image.size]), 90),
-    "recompressed": lambda image, share: (image, round(50 + 35 * share)),
-    "cropped": lambda image, share: (
-        image.crop(
-            (0, round(image.height * (0.02 + 0.06 * share)), round(image.width * (0.98 - 0.06 * share)), image.height)
-        ),
-        90,
-    ),
-}
+
+def plant(photos, folder):
+    chance = random.Random(0)
+    folder.mkdir()
+    for number, photo in enumerate(photos):
+        (folder / f"{number}-original.jpg").write_bytes(photo)
+        for name, edit in EDITS.items():
+            (folder / f"{number}-{name}.jpg").write_bytes(edit(Image.open(io.BytesIO(photo)).convert("RGB"), chance))
 
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--cosines", type=float, nargs="*", default=[None, 0.92, 0.96])
+    parser.add_argument("--photos", type=int, default=200)
+    parser.add_argument("--cosines", type=float, nargs="*", default=[None, 0.96])
     options = parser.parse_args()
-    photos, dataset, chance = options.work / "planted", options.work / "planted-dataset", random.Random(0)
-    originals = sorted(options.data.glob("coco/images/*.jpg"))
-    if not photos.exists():
-        photos.mkdir()
-        for path in originals:
-            (photos / f"{path.stem}-original.jpg").write_bytes(path.read_bytes())
-            for name, edit in EDITS.items():
-                image, quality = edit(Image.open(path).convert("RGB"), chance.random())
-                image.save(photos / f"{path.stem}-{name}.jpg", quality=quality)
+    work, out = options.work, options.work / "out"
+    if not (work / "copies").exists():
+        plant(galleries.photos(options.data, "test")[: options.photos], work / "copies")
+    pairsift.curate(work / "copies", planted := work / "copies-dataset")
+    (work / "cards").mkdir(exist_ok=True)
+    for number in range(100):
+        (work / f"cards/{number}.jpg").write_bytes(text_card(random.Random(number)))
+    pairsift.curate(work / "cards", cards := work / "cards-dataset")
     lists = [options.data / f"flickr8k/{split}.parquet" for split in ("test", "train")]
-    pairsift.curate(photos, dataset)
-    pairsift.curate(lists, distinct := options.work / "flickr-images", caption_col="none")
+    pairsift.curate(lists, distinct := work / "flickr-images", caption_col="none")
     for cosine in options.cosines:
-        found = {}
+        found, originals_kept = {}, {}
         for name in EDITS:  # each kind alone with the originals, so that no copy is found through another
             rule = f"url LIKE '%-original.jpg' OR url LIKE '%-{name}.jpg'"
-            summary = pairsift.select(dataset, fresh(options.work / "out"), where=rule, dedup=True, cosine=cosine)
-            left = pq.read_table(options.work / "out/pairs")["url"].to_pylist()
-            assert len({url.partition("-")[0] for url in left}) == len(originals), "two photos were merged"
-            found[name] = summary.rejects.get("near_duplicate", 0) / len(originals)
-        merged = pairsift.select(distinct, fresh(options.work / "out"), dedup=True, cosine=cosine)
-        report(f"cosine {cosine or 'by default'}", found=found, distinct_kept=merged.kept, merged=merged.rejects)
+            summary = pairsift.select(planted, fresh(out), where=rule, dedup=True, cosine=cosine)
+            left = pq.read_table(out / "pairs")["url"].to_pylist()
+            assert len({url.partition("-")[0] for url in left}) == options.photos, "two photos were merged"
+            found[name] = summary.rejects.get("near_duplicate", 0) / options.photos
+            originals_kept[name] = sum("original" in url for url in left) / options.photos
+        merged = {
+            dataset.name: pairsift.select(dataset, fresh(out), dedup=True, cosine=cosine).rejects
+            for dataset in (distinct, cards)
+        }
+        report(f"cosine {cosine or 'by default'}", found=found, originals_kept=originals_kept, merged=merged)
 
 
 if __name__ == "__main__":

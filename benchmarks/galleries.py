@@ -15,6 +15,12 @@ def curated(data, work, split):
     return work / f"flickr-{split}"
 
 
+def photos(data, split):
+    """Flickr8k's image files, each once."""
+    paths = pq.read_table(data / f"flickr8k/{split}.parquet")["path"].unique().to_pylist()
+    return [(data / "flickr8k" / path).read_bytes() for path in paths]
+
+
 def under_siglip(dataset):
     pairsift.embed(dataset, output := dataset.with_name(f"{dataset.name}-siglip"), model="hf-hub:timm/ViT-B-16-SigLIP")
     return output
