@@ -89,13 +89,14 @@ def read_range(path: Path, offset: int, length: int) -> bytes:
     return bytes(filesystem.cat_file(name, start=offset, end=offset + length)) if length else b""
 
 
-def read_spans(path: Path, spans: Sequence[Span]) -> Iterator[bytes]:
-    """Just those bytes. A store is sent many requests at once, and one for spans that follow each other."""
+def read_spans(path: Path, spans: Sequence[Span], gap: int = 0) -> Iterator[bytes]:
+    """Just those bytes. A store is sent many requests at once, and one for spans within `gap` bytes."""
     filesystem, name = filesystem_of(path)
     for first in range(0, len(spans), _SPANS_AT_A_TIME):
         runs: list[list[Span]] = []
         for span in spans[first : first + _SPANS_AT_A_TIME]:
-            if not runs or runs[-1][-1][1] != span[0]:
+            end = runs[-1][-1][1] if runs else None
+            if end is None or not 0 <= span[0] - end <= gap:
                 runs.append([])
             runs[-1].append(span)
         starts, stops = [run[0][0] for run in runs], [run[-1][1] for run in runs]

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 IMAGE_COLUMNS = ["image_offset", "image_length", "image_crc32"]
 
 
+# Room for the tar headers and small members between neighbours, which are then read in one request.
+_BETWEEN_IMAGES = 8192
+
+
 class StoredImage(NamedTuple):
     tar: Path
     image_offset: int
@@ -40,7 +44,7 @@ class StoredImage(NamedTuple):
 def whole_images(tar: Path, pairs: "pa.Table") -> Iterator[bytes | None]:
     """The image of each of a shard's pairs, or None for one that is damaged."""
     images = [StoredImage(tar, **row) for row in pairs.select(IMAGE_COLUMNS).to_pylist()]
-    return map(StoredImage.checked, images, read_spans(tar, [image.span for image in images]))
+    return map(StoredImage.checked, images, read_spans(tar, [image.span for image in images], _BETWEEN_IMAGES))
 
 
 def decode_stored(data: bytes, smallest: tuple[str, int] | None = None) -> Image.Image:
