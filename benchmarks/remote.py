@@ -78,8 +78,8 @@ def main():
         measure("select, 1%", lambda: pairsift.select(dataset, out(), sample=0.01), tables + tars / 100)
         measure(
             "select --dedup",
-            lambda: pairsift.select(dataset, one := out(), dedup=True) and one,
-            lambda one: tables + Sizes(one).files("images/*"),
+            lambda: pairsift.select(dataset, out(), dedup=True),
+            tables + tars,  # every image is hashed
         )
         measure(
             "export",

@@ -1,7 +1,9 @@
 """When two images are near-copies. Embeddings and hashes only propose pairs, and the stored images decide."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
+from itertools import accumulate, product
+from pathlib import Path
 from typing import NamedTuple
 
 import cv2
@@ -11,8 +13,9 @@ from PIL import Image
 
 from pairsift.curation.index.exact import Floats
 from pairsift.curation.index.items import Positions
+from pairsift.curation.io.scratch import scratch_folder
 from pairsift.curation.store.snapshot import Snapshot
-from pairsift.curation.store.stored_images import StoredImage, decode_stored
+from pairsift.curation.store.stored_images import IMAGE_COLUMNS, decode_stored, intact_images
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import DEFAULT_MODEL
 
@@ -23,7 +26,7 @@ _SIDE, _CROPPED_SIDES, _MARGIN = 48, (46, 44, 42, 40, 38), 5
 _PLAINLY_UNCROPPED = 0.97
 # A graphic has this share of its pixels in one shade. Graphics are compared in tiles, at a larger size.
 _GRAPHIC_BACKGROUND, _GRAPHIC_SIDE, _TILE, _SAME_TILE = 0.5, 128, 8, 0.9
-_PAIRS_AT_A_TIME = 10_000
+_PAIRS_AT_A_TIME = 1000
 _NEVER, _NOISE = 2.0, 8.0
 # Each side's dataset, and its row id in each pair of images.
 Side = tuple[Snapshot, Positions]
@@ -52,10 +55,13 @@ class NearCopyRule(NamedTuple):
     def compare(self, cosines: Floats, *sides: Side) -> Comparisons:
         """For pairs that have been proposed. One that only a hash proposed has the cosine 0."""
         alike, cropped = cosines >= self.certain, np.full(len(cosines), -1, np.int8)
-        with ThreadPoolExecutor() as pool:
-            for start in range(0, len(cosines) * self.compares_pixels, _PAIRS_AT_A_TIME):
+        if not self.compares_pixels or not len(cosines):
+            return Comparisons(alike, cropped)
+        with scratch_folder() as scratch, ThreadPoolExecutor() as pool:
+            greys, positions = _read_greys(sides, scratch / "greys", pool)
+            for start in range(0, len(cosines), _PAIRS_AT_A_TIME):
                 rows = slice(start, start + _PAIRS_AT_A_TIME)
-                images = (own.stored_images(row_ids[rows]) for own, row_ids in sides)
+                images = ([Image.fromarray(greys[position]) for position in own[rows]] for own in positions)
                 alike[rows], cropped[rows] = zip(*pool.map(_compare, alike[rows].tolist(), *images), strict=True)
         return Comparisons(alike, cropped)
 
@@ -67,11 +73,31 @@ def require_usable_rule(cosine: float | None, *datasets: Snapshot) -> None:
         )
 
 
-def _compare(certain: bool, *stored: StoredImage) -> tuple[bool, int]:
+def _read_greys(
+    sides: Sequence[Side], path: Path, pool: ThreadPoolExecutor
+) -> tuple[NDArray[np.uint8], list[Positions]]:
+    """The images, small and grey, and where each side's are among them. Each tar is read once, in order."""
+    wanted = {own: np.unique(np.concatenate([ids for each, ids in sides if each is own])) for own, _ in sides}
+    with path.open("wb") as file:
+        for dataset, row_ids in wanted.items():
+            for shard, rows in dataset.rows_by_shard(row_ids):
+                if len(rows):
+                    images = intact_images(dataset.stored(shard).images, dataset.read(shard, IMAGE_COLUMNS).take(rows))
+                    file.writelines(pool.map(_grey, images))
+    starts = dict(zip(wanted, accumulate(map(len, wanted.values()), initial=0), strict=False))
+    greys = np.memmap(path, np.uint8, "r").reshape(-1, _GRAPHIC_SIDE, _GRAPHIC_SIDE)
+    return greys, [starts[own] + wanted[own].searchsorted(row_ids) for own, row_ids in sides]
+
+
+def _grey(data: bytes) -> bytes:
+    size = (_GRAPHIC_SIDE,) * 2
+    return decode_stored(data, ("L", 2 * _GRAPHIC_SIDE)).convert("L").resize(size, Image.Resampling.BILINEAR).tobytes()
+
+
+def _compare(certain: bool, *greys: Image.Image) -> tuple[bool, int]:
     """Whether the middle of either image, at some scale or mirrored, lies in the other; and which is the crop."""
-    greys = [decode_stored(image.read(), ("L", 2 * _SIDE)).convert("L") for image in stored]
     if all(map(_is_graphic, greys)):
-        return _same_graphic(*stored), -1
+        return _same_graphic(*greys), -1
     wholes = [_outlines(grey, _SIDE) for grey in greys]
     best, cropped = max(_agreement(wholes[0], wholes[1]), _agreement(wholes[1], wholes[0])), -1
     for part, side in product((0, 1), _CROPPED_SIDES) if best < _PLAINLY_UNCROPPED else ():
@@ -85,9 +111,8 @@ def _is_graphic(grey: Image.Image) -> bool:
     return bool(in_one_shade >= _GRAPHIC_BACKGROUND * grey.width * grey.height)
 
 
-def _same_graphic(*stored: StoredImage) -> bool:
+def _same_graphic(*greys: Image.Image) -> bool:
     """Cards, slides and charts share a layout, and an embedding too. One word tells them apart, so all must agree."""
-    greys = (decode_stored(image.read(), ("L", 2 * _GRAPHIC_SIDE)).convert("L") for image in stored)
     first, second = (_outlines(grey, _GRAPHIC_SIDE) for grey in greys)
     tiles = (_GRAPHIC_SIDE // _TILE,) * 2
     for other in second, second[:, ::-1]:
