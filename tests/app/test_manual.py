@@ -96,3 +96,14 @@ def test_what_a_release_stored_opens_whole(version, tmp_path):
     assert pairsift.verify_import(stored / "batch", output=stored / "labels") == expected
     assert expected["labelled"] > 0
     assert pairsift.eval(stored / "dataset", positives=stored / "labels")["t2i"]["r@1"] == 100
+
+
+def test_stored_columns_open_whole(tmp_path):
+    dataset = shutil.copytree(ROOT / "tests/fixtures/v1/dataset", tmp_path / "dataset")
+    shutil.copytree(ROOT / "tests/fixtures/v1/columns", dataset / "columns")
+    assert pairsift.check(dataset).ok
+    assert pairsift.sql(dataset, "SELECT stars FROM pairs ORDER BY key")["stars"].to_pylist() == [1, 2, 3, 4, None]
+    stored = pairsift.sql(dataset, query := "SELECT phash FROM pairs ORDER BY key")
+    assert pairsift.score(dataset, "phash").computed == 0
+    assert pairsift.score(dataset, "phash", replace=True).computed == 5
+    assert pairsift.sql(dataset, query) == stored
