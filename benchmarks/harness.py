@@ -66,17 +66,25 @@ def timed(*commands, log, env=None, until=lambda: False):
                     peak = max(peak, *(_peak_bytes(each) for each in [process, *process.children(recursive=True)]))
             if b"Traceback" in log.read_bytes():  # clip-retrieval hangs after a crash
                 for process in running:
-                    for each in [*process.children(recursive=True), process]:
-                        each.kill()
+                    _kill(process)
                 sys.exit(f"{commands[0]} failed: see {log}")
             time.sleep(min(0.2, 0.02 + (time.monotonic() - started) / 100))
     seconds = time.monotonic() - started
     for process in running:
         if process.poll() is None:
-            process.kill()
+            _kill(process)
         elif process.returncode:
             sys.exit(f"{process.args} failed: see {log}")
     return Timing(round(seconds, 1), round(peak / 1e9, 2))
+
+
+def _kill(process):
+    """Its helpers too, or they would still be sending requests during the next measurement."""
+    everyone = [*process.children(recursive=True), process]
+    for each in everyone:
+        with suppress(psutil.NoSuchProcess):
+            each.kill()
+    psutil.wait_procs(everyone, timeout=1)
 
 
 def _peak_bytes(process):
