@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shlex
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -251,7 +252,7 @@ def test_the_manuals_way_from_a_messy_pool_to_training_shards(tmp_path, monkeypa
         files |= {f"{name}.jpg": encoded(image), f"{name}-marked.jpg": EDITS["watermarked"](image, chance)}
         files[f"{name}-small.jpg"] = EDITS["resized"](image, chance)
         rows += [(f"{name}{ending}.jpg", caption) for ending in ("", "-marked", "-small")]
-    write_list(lay(Path("scraped"), files) / "list.csv", [*rows, ("gone.jpg", CAT)], ("path", "caption"))
+    write_list(lay(Path(), files) / "list.csv", [*rows, ("gone.jpg", CAT)], ("path", "caption"))
     write_list(Path("watermarks.csv"), [(path, "marked" in path) for path, _ in rows], ("path", "label"))
     write_list(
         Path("licences.csv"), [(path, "NC" if "coffee" in path else "CC0") for path, _ in rows], ("path", "licence")
@@ -267,3 +268,7 @@ def test_the_manuals_way_from_a_messy_pool_to_training_shards(tmp_path, monkeypa
     assert train
     assert not train & val
     assert all(Path("shards", part, "00000000.tar").exists() for part in ("train", "val"))
+    for made in "pool", "clean", "benchmark":
+        shutil.rmtree(made)
+    pairsift.run("train-card.md", "again")
+    assert set(urls("again")) == train
