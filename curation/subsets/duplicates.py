@@ -19,9 +19,12 @@ _CLUSTER_SIZE, _PROBES, _BLOCK = 1000, 3, 4096
 
 
 def find_copies(
-    connection: duckdb.DuckDBPyConnection, dataset: Snapshot, pool: str, cosine: float | None, with_hashes: bool = True
+    connection: duckdb.DuckDBPyConnection, dataset: Snapshot, pool: str, cosine: float | None, thorough: bool = True
 ) -> None:
-    """Make the table `copies(image_id, original, exact)` from `pool`. An original is the best of its whole group."""
+    """Make the table `copies(image_id, original, exact)` from `pool`. An original is the best of its whole group.
+
+    Unless `thorough`, no image is hashed, and a high cosine is believed without a look at the pixels.
+    """
     connection.execute(f"""
         CREATE OR REPLACE TEMP TABLE images AS
         SELECT *, first(image_id) OVER (PARTITION BY bytes ORDER BY rank) AS same_bytes FROM (
@@ -39,7 +42,7 @@ def find_copies(
     row_ids, ranks = np.asarray(distinct["row_id"]), np.asarray(distinct["rank"])
     best = np.arange(len(row_ids))
     if cosine != 1 and len(row_ids):
-        best = _best_of_groups(dataset, row_ids, ranks, NearCopyRule.of(cosine, dataset), with_hashes)
+        best = _best_of_groups(dataset, row_ids, ranks, NearCopyRule.of(cosine, dataset), thorough)
     connection.register("best", pa.table({"row_id": row_ids, "best": row_ids[best]}))
     connection.execute("""
         CREATE OR REPLACE TEMP TABLE copies AS
@@ -51,7 +54,7 @@ def find_copies(
 
 
 def _best_of_groups(
-    dataset: Snapshot, row_ids: Positions, ranks: Positions, rule: NearCopyRule, with_hashes: bool
+    dataset: Snapshot, row_ids: Positions, ranks: Positions, rule: NearCopyRule, thorough: bool
 ) -> Positions:
     """For each image, the position of the best in its group: one that is no crop of another, and then by rank."""
     from scipy.sparse import coo_array
@@ -62,11 +65,14 @@ def _best_of_groups(
             file.writelines(vectors.tobytes() for vectors in _image_vectors(dataset, row_ids))
         twins, cosines = better_twins(np.memmap(path, np.float16, "r").reshape(len(row_ids), -1), ranks, rule.possible)
     pairs, cosines = np.column_stack([np.flatnonzero(cosines), twins[cosines > 0]]), cosines[cosines > 0]
-    if rule.compares_pixels and with_hashes:
+    if rule.compares_pixels and thorough:
         hashes = hashes_of(dataset, row_ids)
         close = row_ids.searchsorted(close_pairs(hashes, hashes))
         pairs, cosines = _distinct(np.sort(np.concatenate([pairs, close[close[:, 0] != close[:, 1]]]), axis=1), cosines)
-    alike, cropped = rule.compare(cosines, (dataset, row_ids[pairs[:, 0]]), (dataset, row_ids[pairs[:, 1]]))
+    alike, cropped = np.ones(len(pairs), bool), np.full(len(pairs), -1, np.int8)
+    doubted = (cosines < rule.certain) | thorough
+    sides = ((dataset, row_ids[own]) for own in pairs[doubted].T)
+    alike[doubted], cropped[doubted] = rule.compare(cosines[doubted], *sides)
     links = coo_array((np.ones(alike.sum(), bool), pairs[alike].T), (len(row_ids),) * 2)
     groups = connected_components(links, directed=False)[1]
     is_crop = np.isin(np.arange(len(row_ids)), pairs[cropped >= 0, cropped[cropped >= 0]])

@@ -61,7 +61,7 @@ def write_candidates(task: CandidatesTask, searchers: Searchers) -> None:
 def write_negatives(dataset: Snapshot, tasks: list[CandidatesTask], positives: pa.Table, output: Path) -> None:
     """A picture is a group of copies, and a text is a caption whatever its id, case and spacing."""
     with open_views(dataset) as connection:
-        find_copies(connection, dataset, "numbered_pairs", cosine=None, with_hashes=False)
+        find_copies(connection, dataset, "numbered_pairs", cosine=None, thorough=False)
         connection.register("further", positives)
         connection.execute(r"""
             CREATE TEMP TABLE pictures AS
