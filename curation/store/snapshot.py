@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from pairsift.curation.store.dataset_layout import shard_files, shard_schemas
 from pairsift.curation.store.folder import OutputFolder, key_digits
 from pairsift.curation.store.index_cache import drop_stale_copies
 from pairsift.curation.store.source_columns import stored_schema
-from pairsift.curation.store.stored_images import IMAGE_COLUMNS, StoredImage
+from pairsift.curation.store.stored_images import IMAGE_COLUMNS, StoredImage, intact_images
 from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.hits import Pair
@@ -185,9 +186,28 @@ class Snapshot:
 
     def rows_by_shard(self, row_ids: NDArray[np.int64]) -> Iterator[tuple[int, NDArray[np.int64]]]:
         """Split sorted row ids into positions within each shard."""
-        for position, shard in enumerate(self.shards):
-            start, stop = np.searchsorted(row_ids, [position << ROW_BITS, (position + 1) << ROW_BITS])
+        bounds = row_ids.searchsorted(np.arange(len(self.shards) + 1) << ROW_BITS)
+        for position, (shard, (start, stop)) in enumerate(zip(self.shards, pairwise(bounds), strict=True)):
             yield shard, row_ids[start:stop] - (position << ROW_BITS)
+
+    @cached_property
+    def shard_starts(self) -> NDArray[np.int64]:
+        """The number of pairs before each of `shards`, and then the number of all."""
+        return np.cumsum([0, *self.sizes.values()])
+
+    def ordinals_of(self, row_ids: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Each pair's place among all the pairs."""
+        ordinals: NDArray[np.int64] = self.shard_starts[row_ids >> ROW_BITS] + (row_ids & ((1 << ROW_BITS) - 1))
+        return ordinals
+
+    def row_ids_of(self, ordinals: NDArray[np.int64]) -> NDArray[np.int64]:
+        positions = self.shard_starts.searchsorted(ordinals, "right") - 1
+        row_ids: NDArray[np.int64] = (positions << ROW_BITS) + ordinals - self.shard_starts[positions]
+        return row_ids
+
+    def read_images(self, shard: int, rows: NDArray[np.int64]) -> Iterator[bytes]:
+        """The stored images of some of a shard's pairs. Sorted rows read the tar once, in order."""
+        return intact_images(self.stored(shard).images, self.read(shard, IMAGE_COLUMNS).take(rows))
 
     def stored_images(self, row_ids: NDArray[np.int64]) -> list[StoredImage]:
         """Where those pairs' images are. The row ids may come in any order, and more than once."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pairsift.curation.images.perceptual import HASH_BYTES, HASH_NAME, MIRROR
 from pairsift.curation.index.items import Positions
 from pairsift.curation.store.snapshot import Snapshot
-from pairsift.curation.store.stored_images import IMAGE_COLUMNS, hash_stored, intact_images
+from pairsift.curation.store.stored_images import hash_stored
 
 # Beyond this many, hashes are looked up by each of their 16-bit parts. That finds every pair within 31 bits.
 EXACT_UP_TO = 30_000
@@ -35,8 +35,7 @@ def hashes_of(dataset: Snapshot, row_ids: Positions) -> Hashes:
             return [
                 text and bytes.fromhex(text) for text in dataset.read_any(shard, [HASH_NAME])[0].take(rows).to_pylist()
             ]
-        tar = dataset.stored(shard).images
-        return [hash_stored(data) for data in intact_images(tar, dataset.read(shard, IMAGE_COLUMNS).take(rows))]
+        return list(map(hash_stored, dataset.read_images(shard, rows)))
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         hashes = list(chain.from_iterable(pool.map(in_shard, *zip(*dataset.rows_by_shard(row_ids), strict=True))))

@@ -15,7 +15,7 @@ from pairsift.curation.index.exact import Floats
 from pairsift.curation.index.items import Positions
 from pairsift.curation.io.scratch import scratch_folder
 from pairsift.curation.store.snapshot import Snapshot
-from pairsift.curation.store.stored_images import IMAGE_COLUMNS, decode_stored, intact_images
+from pairsift.curation.store.stored_images import decode_stored
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import DEFAULT_MODEL
 
@@ -77,13 +77,12 @@ def _read_greys(
     sides: Sequence[Side], path: Path, pool: ThreadPoolExecutor
 ) -> tuple[NDArray[np.uint8], list[Positions]]:
     """The images, small and grey, and where each side's are among them. Each tar is read once, in order."""
-    wanted = {own: np.unique(np.concatenate([ids for each, ids in sides if each is own])) for own, _ in sides}
+    wanted = {own: np.unique(np.concatenate([ids for each, ids in sides if each == own])) for own, _ in sides}
     with path.open("wb") as file:
         for dataset, row_ids in wanted.items():
             for shard, rows in dataset.rows_by_shard(row_ids):
                 if len(rows):
-                    images = intact_images(dataset.stored(shard).images, dataset.read(shard, IMAGE_COLUMNS).take(rows))
-                    file.writelines(pool.map(_grey, images))
+                    file.writelines(pool.map(_grey, dataset.read_images(shard, rows)))
     starts = dict(zip(wanted, accumulate(map(len, wanted.values()), initial=0), strict=False))
     greys = np.memmap(path, np.uint8, "r").reshape(-1, _GRAPHIC_SIDE, _GRAPHIC_SIDE)
     return greys, [starts[own] + wanted[own].searchsorted(row_ids) for own, row_ids in sides]
