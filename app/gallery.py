@@ -22,7 +22,7 @@ from pairsift.curation.shards.embedding import embed_captions
 from pairsift.curation.store.following import Following
 from pairsift.curation.store.lookup import PairLookup
 from pairsift.curation.store.snapshot import Snapshot
-from pairsift.schemas.base import PathLike, all_of
+from pairsift.schemas.base import PathLike
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import RankingOptions
 from pairsift.schemas.hits import Hit
@@ -110,7 +110,7 @@ class Gallery:
                 batch = [queries[position] for position in positions[start : start + _QUERIES_AT_A_TIME]]
                 vectors = self.embed(batch)
                 items = list(map(_item, batch, vectors)) if self._options.rerank else None
-                found = self._search(vectors, items, kind, among, k, all_of(where), exact)
+                found = self._search(vectors, items, kind, among, k, _conditions(where), exact)
                 hits.update(zip(positions[start:], found, strict=False))
         return [hits[position] for position in range(len(queries))]
 
@@ -138,7 +138,7 @@ class Gallery:
         lengths = np.linalg.norm(queries, axis=1, keepdims=True)
         if queries.shape[1:] != (dimensions,) or not (np.isfinite(lengths) & (lengths > 0)).all():
             raise PairsiftError(f"A query must be {dimensions} finite numbers, not all zero.")
-        return self._search(queries / lengths, None, kind, among, k, all_of(where), exact)
+        return self._search(queries / lengths, None, kind, among, k, _conditions(where), exact)
 
     def embed(self, queries: Sequence[Query]) -> Vectors:
         """Embed queries with the dataset's model. Returns an array with a unit vector in each row.
@@ -196,6 +196,10 @@ class Gallery:
 def _check(k: int, *modalities: str) -> None:
     if not 1 <= k <= MAX_HITS or not set(modalities) <= set(MODALITIES):
         raise PairsiftError(f"-k must be from 1 to {MAX_HITS:,}, and --among images or captions.")
+
+
+def _conditions(where: str | Sequence[str] | None) -> list[str]:
+    return list(filter(None, [where] if isinstance(where, str) else where or ()))
 
 
 def _item(query: Query, vector: Vectors) -> Item:

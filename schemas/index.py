@@ -7,6 +7,8 @@ from pydantic import BaseModel, Field
 Modality = Literal["images", "captions"]
 MODALITIES: tuple[Modality, Modality] = ("images", "captions")
 OTHER: dict[Modality, Modality] = {"images": "captions", "captions": "images"}
+ID_COLUMN: dict[Modality, Literal["image_id", "caption_id"]] = {"images": "image_id", "captions": "caption_id"}
+HAS_VECTOR: dict[Modality, str] = {"images": "true", "captions": "similarity IS NOT NULL"}
 Hubness = Literal["nnn", "qb-norm"]
 HUBNESS_METHODS: tuple[Hubness, Hubness] = ("nnn", "qb-norm")
 RECALL_AT = 10

@@ -27,7 +27,7 @@ def own_names(columns: Collection[str], roles: Roles) -> dict[str, str]:
 def further_names(columns: Collection[str], roles: Roles) -> dict[str, str]:
     """As `own_names` gives them, and `host`, each with its SQL."""
     names = {name: quoted(column) for name, column in own_names(columns, roles).items()}
-    return names if "host" in columns else {"host": HOST} | names
+    return names if "host" in columns or "url" not in columns else {"host": HOST} | names
 
 
 def select_list(columns: Iterable[str], further: Mapping[str, str]) -> str:

@@ -11,7 +11,6 @@ import numpy as np
 
 from pairsift.curation.index.codec import Codec, CodeIndex, IndexSpec, index_specs
 from pairsift.curation.index.exact import widened
-from pairsift.curation.index.items import ID_COLUMN
 from pairsift.curation.index.queries import FEWEST, Queries, own_queries
 from pairsift.curation.index.reports import valid_pins
 from pairsift.curation.index.storage import Build
@@ -19,7 +18,7 @@ from pairsift.curation.index.tuning import RecallTuner, queries_per_second, sear
 from pairsift.curation.io.files import atomic_write, read_range
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.index import OTHER, IndexReport, Modality, ShardPin, Tuning
+from pairsift.schemas.index import ID_COLUMN, OTHER, IndexReport, Modality, ShardPin, Tuning
 
 # Up to here a scan takes a few milliseconds, and is always right.
 EXACT_UP_TO = 20_000

@@ -7,6 +7,7 @@ keeps every inner product), and the codes are spent on the leading directions of
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -108,12 +109,26 @@ class CodeIndex:
     index: Any
     for_queries: Floats
 
-    def candidates(self, queries: Floats, probes: int, count: int) -> Positions:
+    def candidates(self, queries: Floats, probes: int, count: int, selector: Any = None) -> Positions:
         settings = faiss.SearchParametersIVF()
-        settings.nprobe = min(probes, self.index.nlist)
+        settings.nprobe, settings.sel = min(probes, self.index.nlist), selector
         with threads_for(queries):
             positions: Positions = self.index.search(queries @ self.for_queries, count, params=settings)[1]
         return positions
+
+    def clusters_in_order(self, queries: Floats) -> Positions:
+        """For each query, all clusters in the order in which a search visits them."""
+        with threads_for(queries):
+            order: Positions = self.index.quantizer.search(queries @ self.for_queries, self.index.nlist)[1]
+        return order
+
+    @cached_property
+    def clusters(self) -> NDArray[np.int32]:
+        """Each item's."""
+        clusters, lists = np.zeros(self.index.ntotal, np.int32), self.index.invlists
+        for cluster in filter(lists.list_size, range(self.index.nlist)):
+            clusters[faiss.rev_swig_ptr(lists.get_ids(cluster), lists.list_size(cluster))] = cluster
+        return clusters
 
 
 def _projections(centred: Floats, queries: Floats, width: int) -> tuple[Floats, Floats]:

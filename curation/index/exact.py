@@ -15,7 +15,7 @@ Floats = NDArray[np.float32]
 Neighbours = tuple[Floats, Positions]
 _HALF = faiss.ScalarQuantizer.QT_fp16
 # Up to this many queries are bound by memory, so they read the halves as they are, in blocks that stay in the cache.
-_FEW_QUERIES = 8
+_FEW_QUERIES, _CACHED_BLOCK = 8, 2048
 
 
 @contextmanager
@@ -36,16 +36,18 @@ def widened(vectors: Halves) -> Floats:
     return floats
 
 
-def scan(vectors: Halves, queries: Floats, k: int) -> Neighbours:
+def scan(vectors: Halves, queries: Floats, k: int, among: Positions | None = None) -> Neighbours:
+    """`among` has the sorted positions of the vectors to search, if not all."""
     best, few = faiss.ResultHeap(len(queries), k, keep_max=True), len(queries) <= _FEW_QUERIES
-    step, flat = 2048 if few else 16_384, _flat_index(vectors)
-    for start in range(0, len(vectors), step):
-        block = vectors[start : start + step]
+    step, flat = _CACHED_BLOCK if few else 16_384, _flat_index(vectors)
+    for start in range(0, len(vectors if among is None else among), step):
+        rows = None if among is None else among[start : start + step]
+        block = vectors[start : start + step] if rows is None else vectors.take(rows, axis=0)
         if few:
             scores, positions = _search(flat, block, queries, min(k, len(block)))
         else:
             scores, positions = faiss.knn(queries, widened(block), min(k, len(block)), faiss.METRIC_INNER_PRODUCT)
-        best.add_result(scores, positions + start)
+        best.add_result(scores, positions + start if rows is None else rows[positions])
     best.finalize()
     return best.D, best.I
 
@@ -70,3 +72,9 @@ def _search(flat: Any, vectors: Halves, queries: Floats, k: int) -> Neighbours:
         flat.add_sa_codes(np.ascontiguousarray(vectors).view(np.uint8))
         found: Neighbours = flat.search(queries, k)
     return found
+
+
+def inner_products(vectors: Halves, query: Floats) -> Floats:
+    """Of one query with every vector."""
+    starts = range(0, len(vectors), _CACHED_BLOCK // 8)
+    return np.concatenate([np.zeros(0, np.float32), *(widened(vectors[n : n + starts.step]) @ query for n in starts)])

@@ -1,7 +1,6 @@
 """A gallery's items: each distinct image, or caption, with the first pair that has it."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +9,11 @@ from numpy.typing import NDArray
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.schemas.hits import HIT_COLUMNS, Pair
-from pairsift.schemas.index import Modality
+from pairsift.schemas.index import HAS_VECTOR, ID_COLUMN, Modality
 
 Halves = NDArray[np.float16]
 Positions = NDArray[np.int64]
-ID_COLUMN: dict[Modality, Literal["image_id", "caption_id"]] = {"images": "image_id", "captions": "caption_id"}
 VECTOR_COLUMN: dict[Modality, str] = {"images": "image_embedding", "captions": "text_embedding"}
-HAS_VECTOR: dict[Modality, str] = {"images": "true", "captions": "similarity IS NOT NULL"}
 
 
 class MappedRows:

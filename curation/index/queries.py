@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pairsift.curation.index.exact import Floats, widened
-from pairsift.curation.index.items import ID_COLUMN, VECTOR_COLUMN
+from pairsift.curation.index.items import VECTOR_COLUMN
 from pairsift.curation.io.errors import reading
 from pairsift.curation.io.text_lines import line_blocks
 from pairsift.curation.sources.file_kinds import IMAGE_SUFFIXES
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.index import Modality
+from pairsift.schemas.index import ID_COLUMN, Modality
 
 FEWEST, MOST = 300, 7500
 _SHARDS_AT_A_TIME = 50

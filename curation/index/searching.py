@@ -1,22 +1,27 @@
 """Searching one modality of a dataset: through its index where that is current, and by scanning the rest."""
 
 import threading
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple, NotRequired, cast
 
 import numpy as np
-from cachetools import LRUCache
+from numpy.typing import NDArray
 
-from pairsift.curation.index.exact import Floats, Neighbours, scan
+from pairsift.curation.index.codec import CodeIndex
+from pairsift.curation.index.exact import Floats, inner_products
+from pairsift.curation.index.filtering import first_pairs, search_allowed
 from pairsift.curation.index.hubness import Correction, unfolding
-from pairsift.curation.index.items import ID_COLUMN, Halves, MappedRows, Positions, read_items
+from pairsift.curation.index.items import Halves, MappedRows, read_items
 from pairsift.curation.index.reports import index_name, read_report, valid_pins
 from pairsift.curation.index.storage import Build
 from pairsift.curation.index.tuning import search
+from pairsift.curation.store.column_cache import Mask, Ordinals
+from pairsift.curation.store.lookup import PairLookup
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.hits import Hit
-from pairsift.schemas.index import Hubness, Modality, Tuning
+from pairsift.schemas.index import ID_COLUMN, Hubness, Modality, Tuning
 
 _CACHED_BYTES = 1_000_000_000
 
@@ -27,10 +32,33 @@ class Candidate(Hit):
     vector: NotRequired[Halves]
 
 
-class _Part(NamedTuple):
+@dataclass
+class _Part:
+    """The distinct items of a run of shards: those that the index covers, or one other."""
+
     rows: MappedRows
     vectors: Halves
-    search: Callable[[Floats, int], Neighbours]
+    # The ordinals of the shards' pairs.
+    pairs: range
+    codes: CodeIndex | None = None
+    tunings: dict[Modality, Tuning] = field(default_factory=dict)
+    _own: Ordinals | None = None
+
+    def own_pairs(self, numbers: NDArray[np.int32]) -> Ordinals:
+        """For each item, the ordinal of the pair in `rows`."""
+        if self._own is None:
+            distinct, firsts = np.unique(numbers[self.pairs.start : self.pairs.stop], return_index=True)
+            self._own = self.pairs.start + np.sort(firsts[distinct >= 0])
+        return self._own
+
+
+class PairFilter(NamedTuple):
+    """Which pairs a search may return."""
+
+    mask: Mask
+    # Each pair's item, as `ColumnCache` numbers them.
+    numbers: NDArray[np.int32]
+    lookup: PairLookup
 
 
 class Searcher:
@@ -39,42 +67,51 @@ class Searcher:
     ) -> None:
         self._dataset, self._modality = dataset, modality
         report = read_report(dataset, index_name(modality, hubness))
-        self._report = report = (
-            report if report and report.bank == (bank.digest if bank and hubness else None) else None
-        )
+        report = report if report and report.bank == (bank.digest if bank and hubness else None) else None
         pins = valid_pins(dataset, report) if report else []
-        self._indexed_items = pins[-1].end if pins else 0
-        self.unindexed_shards = list(dataset.shards)[len(pins) :]
-        self._correction = None
-        if report and self._indexed_items:
-            self._build = Build.of(dataset, report)
-            self._codes = self._build.open(report)
-            self._correction = hubness and Correction.load(hubness, self._build.folder)
+        ranges = [range(*bounds) for bounds in pairwise(dataset.shard_starts.tolist())]
+        self._unindexed = dict(list(zip(dataset.shards, ranges, strict=True))[len(pins) :])
+        self._indexed, self._correction = None, None
+        if report and pins and pins[-1].end:
+            build = Build.of(dataset, report)
+            codes, vectors = build.open(report), build.vectors[: pins[-1].end]  # less those of shards that have changed
+            self._indexed = _Part(build.rows, vectors, range(ranges[len(pins) - 1].stop), codes, report.tunings)
+            self._correction = hubness and Correction.load(hubness, build.folder)
         elif hubness:
             self._correction = Correction.from_dataset(hubness, bank or dataset, modality)
-        self._cache: LRUCache[int, _Part] = LRUCache(
-            _CACHED_BYTES, lambda part: part.rows.nbytes + part.vectors.nbytes + 1
-        )
-        self._caching = threading.Lock()
+        self._cached: dict[int, _Part] = {}
+        self._room, self._caching = _CACHED_BYTES, threading.Lock()
+
+    @property
+    def unindexed_shards(self) -> list[int]:
+        return list(self._unindexed)
 
     def search(
         self,
         queries: Floats,
         kind: Modality,
         k: int,
-        row_ids: Positions | None = None,
+        only: PairFilter | None = None,
         exact: bool = False,
         with_vectors: bool = False,
     ) -> list[list[Candidate]]:
-        """The best `k` distinct items for each query. With `row_ids`, an exact search of only those rows."""
+        """The best `k` distinct items for each query, each as the first of its pairs that the filter passes."""
         queries = unfolding(queries) if self._correction else queries
         best: list[list[Candidate]] = [[] for _ in queries]
         floors = np.full((len(queries), 1), -np.inf, np.float32)
-        for part in self._parts(kind, exact) if row_ids is None else self._parts_of(row_ids):
-            scores, positions = part.search(queries, k)
+        firsts = first_pairs(only.numbers, only.mask) if only else np.zeros(0, np.int64)
+        for part in self._parts(only.mask if only else None):
+            how = part.codes, part.vectors, Tuning() if exact else part.tunings.get(kind, Tuning()), queries, k
+            if only:
+                passing = firsts[only.numbers[own := part.own_pairs(only.numbers)]]
+            scores, positions = search_allowed(*how, passing >= 0) if only else search(*how)
             better = (positions >= 0) & (scores > floors)
-            found = cast(list[Candidate], part.rows.take(positions[better]))
-            for hit, score, position in zip(found, scores[better].tolist(), positions[better].tolist(), strict=True):
+            rows = part.rows.take(chosen := positions[better])
+            if only and len(others := np.flatnonzero(passing[chosen] != own[chosen])):
+                for place, row in zip(others, only.lookup.rows_at(passing[chosen[others]]), strict=True):
+                    rows[place] = row
+            found = cast(list[Candidate], rows)
+            for hit, score, position in zip(found, scores[better].tolist(), chosen.tolist(), strict=True):
                 hit["score"], hit["path"] = score, self._dataset.path_of(hit)
                 if with_vectors:
                     hit["vector"] = part.vectors[position, : self._dataset.dimensions].copy()
@@ -90,23 +127,31 @@ class Searcher:
         fresh = [hit for hit in later if hit[ID_COLUMN[self._modality]] not in seen]
         return sorted(earlier + fresh, key=lambda hit: -hit["score"])[:k] if earlier else later
 
-    def _parts(self, kind: Modality, exact: bool) -> Iterator[_Part]:
-        if self._report and self._indexed_items:
-            tuning = Tuning() if exact else self._report.tunings[kind]
-            vectors = self._build.vectors[: self._indexed_items]  # items of shards that have changed are cut off
-            yield _Part(self._build.rows, vectors, partial(search, self._codes, vectors, tuning))
-        yield from map(self._whole, self.unindexed_shards)
+    def inner_products(self, query: Floats, numbers: NDArray[np.int32]) -> Floats:
+        """Of one vector with every item, by the item's number."""
+        products = np.zeros(numbers.max(initial=-1) + 1, np.float32)
+        for part in self._parts(None):
+            products[numbers[part.own_pairs(numbers)]] = inner_products(part.vectors, query)
+        return products
 
-    def _parts_of(self, row_ids: Positions) -> Iterator[_Part]:
-        return (self._read(shard, rows) for shard, rows in self._dataset.rows_by_shard(row_ids) if len(rows))
+    def _parts(self, mask: Mask | None) -> Iterator[_Part]:
+        if self._indexed:
+            yield self._indexed
+        for shard, pairs in self._unindexed.items():
+            if mask is None or mask[pairs.start : pairs.stop].any():
+                yield self._shard(shard)
 
-    def _read(self, shard: int, rows: Positions | None) -> _Part:
-        table, vectors = read_items(self._dataset, shard, self._modality, rows)
+    def _shard(self, shard: int) -> _Part:
+        """The first that fit stay in memory. Every search reads all in turn, so evicting would drop each too soon."""
+        with self._caching:
+            if (part := self._cached.get(shard)) is None:
+                part = self._read(shard)
+                if (size := part.rows.nbytes + part.vectors.nbytes) <= self._room:
+                    self._cached[shard], self._room = part, self._room - size
+            return part
+
+    def _read(self, shard: int) -> _Part:
+        table, vectors = read_items(self._dataset, shard, self._modality, None)
         if self._correction:
             vectors = self._correction.folded(vectors, table["image_id"].to_pylist())
-        return _Part(MappedRows(table), vectors, partial(scan, vectors))
-
-    def _whole(self, shard: int) -> _Part:
-        with self._caching:
-            self._cache[shard] = part = self._cache.get(shard) or self._read(shard, None)
-            return part
+        return _Part(MappedRows(table), vectors, self._unindexed[shard])

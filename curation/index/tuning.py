@@ -23,9 +23,13 @@ _PILOT_QUERIES = 100
 def search(codes: CodeIndex | None, vectors: Halves, tuning: Tuning, queries: Floats, k: int) -> Neighbours:
     if codes is None or not tuning.probes:
         return scan(vectors, queries, k)
+    return rescore(vectors, queries, codes.candidates(queries, *effort_for(tuning, k)), k)
+
+
+def effort_for(tuning: Tuning, k: int) -> tuple[int, int]:
+    """The clusters to visit and the candidates to rescore, for more hits than the tuning was measured on."""
     wider = max(1, k / RECALL_AT)
-    candidates = codes.candidates(queries, round(tuning.probes * wider**0.5), max(k, round(tuning.rescored * wider)))
-    return rescore(vectors, queries, candidates, k)
+    return round(tuning.probes * wider**0.5), max(k, round(tuning.rescored * wider))
 
 
 class RecallTuner:

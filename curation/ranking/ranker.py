@@ -10,18 +10,17 @@ from numpy.typing import NDArray
 
 from pairsift.curation.encoders.phrases import phrase_embedder
 from pairsift.curation.index.exact import Floats
-from pairsift.curation.index.items import ID_COLUMN
-from pairsift.curation.index.searching import Searcher
+from pairsift.curation.index.searching import PairFilter, Searcher
 from pairsift.curation.io.files import location
 from pairsift.curation.ranking.loading import load_reranker
 from pairsift.curation.ranking.reranker import Item, Reranker
+from pairsift.curation.store.column_cache import ColumnCache
 from pairsift.curation.store.lookup import PairLookup
 from pairsift.curation.store.snapshot import Snapshot
-from pairsift.curation.store.views import matching_row_ids
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import RankingOptions
 from pairsift.schemas.hits import Hit, Pair
-from pairsift.schemas.index import Modality
+from pairsift.schemas.index import ID_COLUMN, Modality
 
 
 def item_of(row: Pair, modality: Modality, vector: NDArray[Any], pairs: PairLookup) -> Item:
@@ -47,7 +46,7 @@ class Ranker:
         self.dataset, self.options, self.pairs = dataset, options, PairLookup(dataset)
         self.bank = bank_for(dataset, options.bank)
         self._searchers: dict[tuple[Modality, str | None], Searcher] = {}
-        self._embed_phrase = phrase_embedder(dataset.model, options)
+        self.columns = ColumnCache(dataset, phrase_embedder(dataset.model, options))
         self._opening = threading.Lock()
 
     @cached_property
@@ -68,17 +67,17 @@ class Ranker:
         kind: Modality,
         among: Modality,
         k: int,
-        where: str | None = None,
+        where: Sequence[str] = (),
         exact: bool = False,
     ) -> list[list[Hit]]:
         """Penalties and rerankers apply between texts and images. Any other search is ranked by the cosine."""
         searcher = self.searcher(among, corrected=kind != among)
-        row_ids = matching_row_ids(self.dataset, where, self._embed_phrase) if where else None
+        only = PairFilter(self.columns.matching(where), self.columns.item_numbers(among), self.pairs) if where else None
         if kind == among or not self.reranker:
-            return cast(list[list[Hit]], searcher.search(vectors, kind, k, row_ids, exact))
+            return cast(list[list[Hit]], searcher.search(vectors, kind, k, only, exact))
         if queries is None:
             raise PairsiftError("A reranker needs the query's text or image, not its embedding.")
-        found = searcher.search(vectors, kind, max(k, self.options.depth), row_ids, exact, with_vectors=True)
+        found = searcher.search(vectors, kind, max(k, self.options.depth), only, exact, with_vectors=True)
         candidates = [[item_of(hit, among, hit.pop("vector"), self.pairs) for hit in hits] for hits in found]
         firsts = [np.array([hit["score"] for hit in hits], np.float32) for hits in found]
         reranked: list[list[Hit]] = []

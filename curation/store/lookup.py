@@ -1,5 +1,6 @@
 """Single pairs by their key: the row, its stored image and its vector."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 import numpy as np
@@ -12,6 +13,8 @@ from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.stored_images import IMAGE_COLUMNS, StoredImage
 from pairsift.schemas.hits import HIT_COLUMNS, Pair
 
+CACHED_SHARDS, _READERS = 128, 4
+
 
 class PairLookup:
     """Each method raises KeyError for a key that is not a pair's."""
@@ -19,7 +22,7 @@ class PairLookup:
     def __init__(self, dataset: Snapshot) -> None:
         self.dataset = dataset
         self._digits = key_digits(dataset.manifest.settings["shard_size"])
-        self._table = lru_cache(maxsize=128)(self._read)
+        self._table = lru_cache(maxsize=CACHED_SHARDS)(self._read)
 
     def key_of(self, number: int) -> str:
         return f"{number:0{len(shard_name(0)) + self._digits}d}"
@@ -28,6 +31,15 @@ class PairLookup:
         _, table, position = self._find(key)
         row: Pair = table.slice(position, 1).select(HIT_COLUMNS).to_pylist()[0]
         return row
+
+    def rows_at(self, ordinals: NDArray[np.int64]) -> list[Pair]:
+        """The pairs at those places in the dataset."""
+        distinct, order = np.unique(ordinals, return_inverse=True)
+        parts = [part for part in self.dataset.rows_by_shard(self.dataset.row_ids_of(distinct)) if len(part[1])]
+        with ThreadPoolExecutor(_READERS) as pool:
+            tables = pool.map(lambda part: self._table(part[0]).select(HIT_COLUMNS).take(part[1]), parts)
+            rows: list[Pair] = [row for table in tables for row in table.to_pylist()]
+        return [rows[position].copy() for position in order]
 
     def image(self, key: str) -> bytes:
         shard, table, position = self._find(key)

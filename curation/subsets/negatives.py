@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pairsift.curation.index.exact import widened
-from pairsift.curation.index.items import ID_COLUMN, read_items
+from pairsift.curation.index.items import read_items
 from pairsift.curation.index.searching import Searcher
 from pairsift.curation.io.files import atomic_write
 from pairsift.curation.io.sql import literal_paths
@@ -15,7 +15,7 @@ from pairsift.curation.store.folder import shard_name
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.curation.subsets.duplicates import find_copies
-from pairsift.schemas.index import MODALITIES, OTHER
+from pairsift.schemas.index import ID_COLUMN, MODALITIES, OTHER
 
 # Further candidates, to make up for the positives and copies among the nearest.
 SPARE = 25

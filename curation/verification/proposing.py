@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from pairsift.curation.index.exact import widened
-from pairsift.curation.index.items import HAS_VECTOR, ID_COLUMN, all_items
+from pairsift.curation.index.items import all_items
 from pairsift.curation.ranking.ranker import Ranker, item_of
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.curation.verification.batch import read_rows, write_rows
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import RankingOptions
-from pairsift.schemas.index import OTHER, Modality
+from pairsift.schemas.index import HAS_VECTOR, ID_COLUMN, OTHER, Modality
 from pairsift.schemas.verification_rows import SampledQuery
 
 # A known negative lies outside every proposer's first so many.

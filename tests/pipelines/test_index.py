@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,8 @@ import pytest
 
 import pairsift
 from pairsift import Gallery, PairsiftError
-from pairsift.curation.index import building, codec
+from pairsift.curation.index import building, codec, filtering
+from pairsift.curation.store import column_cache
 from tests.support.data import CAT, COFFEE, dataset_rows, outcomes, small_jpeg, table, write_list
 from tests.support.embeddings import MODEL, import_synthetic, synthetic, write_part
 
@@ -81,6 +83,49 @@ def test_search_needs_no_index_and_a_condition_is_applied_first(dataset):
     exact = gallery.search_vectors(queries, exact=True)
     shutil.rmtree(dataset / "index")
     assert numbers(gallery.search_vectors(queries)) == numbers(exact)
+
+
+@pytest.mark.parametrize("passing", ["number % 2 = 0", "number % 10 = 3", "far from the queries"])
+def test_a_filtered_search_of_the_codes_keeps_the_recall(dataset, monkeypatch, passing):
+    monkeypatch.setattr(filtering, "EXACT_UP_TO", 100)
+    gallery, queries = Gallery(dataset), UNSEEN_TEXTS[:100]
+    if passing.startswith("far"):
+        queries = UNSEEN_TEXTS[nearest(queries[:1], UNSEEN_TEXTS, 30)[0]]
+        passing = f"number IN {tuple(nearest(-queries[:1], IMAGES, 2000)[0])}"
+    allowed = pairsift.open(dataset).to_table("number", passing)["number"].to_numpy()
+    found = [gallery.search_vectors(query, where=passing)[0] for query in queries]
+    assert set(np.ravel(numbers(found))) <= set(allowed)
+    assert recall(found, allowed[nearest(queries, IMAGES[allowed])].tolist()) >= 0.95
+
+
+def test_a_new_threshold_on_a_column_reads_no_file_again(dataset, monkeypatch):
+    gallery = Gallery(dataset)
+    gallery.search_vectors(TEXTS[0], where="number < 100 AND host = 'a.test'")
+    monkeypatch.setattr(column_cache, "open_views", None)
+    monkeypatch.setattr(column_cache, "matching_row_ids", None)
+    assert sorted(numbers(gallery.search_vectors(TEXTS[0], where=["NUMBER < 3", "host != ''"]))[0]) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("indexed_parts", [0, 1, 2])
+def test_a_filtered_hit_is_the_first_pair_that_passes(tmp_path, indexed_parts):
+    random, dataset = np.random.default_rng(0), tmp_path / "dataset"
+    for part in range(2):
+        own, texts = random.integers(60, size=100), TEXTS[100 * part :][:100].copy()
+        texts[::7] = 0
+        captions = [f"caption {part} {row}" if row % 7 else "" for row in range(100)]
+        columns = {"url": [f"http://a.test/{n}" for n in own], "caption": captions, "lot": random.integers(5, size=100)}
+        import_synthetic(write_part(tmp_path / f"{part}", part, IMAGES[own], texts, **columns), dataset, shard_size=30)
+        if part < indexed_parts:
+            pairsift.index(dataset)
+    gallery = Gallery(dataset)
+    for lot, (among, name) in product(range(5), [("images", "image"), ("captions", "text")]):
+        firsts = {}
+        for row in pairsift.open(dataset).to_table(where=f"lot = {lot} AND {name}_embedding NOT NULL").to_pylist():
+            firsts.setdefault(row["image_id" if among == "images" else "caption_id"], row)
+        rows = list(firsts.values())
+        best = nearest(UNSEEN_TEXTS[:1], np.array([row[f"{name}_embedding"] for row in rows]))[0]
+        hits = gallery.search_vectors(UNSEEN_TEXTS[0], among=among, where=f"lot = {lot}")[0]
+        assert [hit["key"] for hit in hits] == [rows[position]["key"] for position in best]
 
 
 def test_appended_shards_are_found_at_once_and_indexed_without_training(dataset, tmp_path, monkeypatch):
