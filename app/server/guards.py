@@ -57,8 +57,10 @@ class Guards:
         opens_page = request.scope["path"] == "/" and headers.get("sec-fetch-dest") == "document"
         if origin != host or (headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and not opens_page):
             return refusal(403, "Requests from other sites are refused.")
-        if "transfer-encoding" in headers or not length.isdecimal() or int(length) > MAX_REQUEST_BYTES:
-            return refusal(413, f"A request must state its length, at most {MAX_REQUEST_BYTES:,} bytes.")
+        if "transfer-encoding" in headers or not length.isdecimal():
+            return refusal(413, "A request must state its length.")
+        if int(length) > MAX_REQUEST_BYTES:
+            return refusal(413, f"That is too large. The limit is {MAX_REQUEST_BYTES // 10**6} MB.")
         if self._token is None or self._is_token(request.cookies.get(_COOKIE)):
             return None
         if self._is_token(headers.get("authorization", "").removeprefix("Bearer ")):

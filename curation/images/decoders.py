@@ -15,6 +15,7 @@ from pairsift.curation.images.decoding import ImageFile, Pixels
 from pairsift.curation.images.resizing import Resize
 from pairsift.curation.io.processes import ProcessPool
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.explanations import EXPLANATIONS
 from pairsift.schemas.options import FetchOptions, ImageOptions
 from pairsift.schemas.reasons import Rejected
 
@@ -33,7 +34,7 @@ def prepared(data: bytes, prepare: Callable[[Pixels], Output], label: str, is_co
         with _one_large_image if picture.pixel_count > _LARGE_PIXELS else nullcontext():
             return prepare(picture.pixels())
     except Rejected as problem:
-        raise PairsiftError(f"{label} cannot be used ({problem.reason}: {problem.detail}).") from None
+        raise PairsiftError(f"{label} cannot be used. {EXPLANATIONS[problem.reason].text}") from None
 
 
 def loaded(load: Callable[[], bytes], prepare: Callable[[Pixels], Output]) -> Output:

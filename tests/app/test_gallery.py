@@ -94,7 +94,7 @@ def test_the_command_line(dataset, capsys):
         ({}, "Give one of"),
         ({"text": " "}, "query is empty"),
         ({"text": "a", "k": 0}, "-k must be"),
-        ({"image": __file__}, "not_an_image"),
+        ({"image": __file__}, "is not a whole JPEG"),
         ({"image": "missing.jpg"}, "Cannot read missing.jpg"),
         ({"text": "a", "model": "hf-hub:timm/ViT-B-16-SigLIP"}, "other weights"),
     ],
