@@ -20,7 +20,6 @@ from pairsift.curation.ranking.ranker import Ranker
 from pairsift.curation.ranking.reranker import Item
 from pairsift.curation.shards.embedding import embed_captions
 from pairsift.curation.store.following import Following
-from pairsift.curation.store.lookup import PairLookup
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.base import PathLike
 from pairsift.schemas.errors import PairsiftError
@@ -175,13 +174,9 @@ class Gallery:
     def dataset(self) -> Snapshot:
         return self.ranker.dataset
 
-    @property
-    def pairs(self) -> PairLookup:
-        return self.ranker.pairs
-
-    def look_up(self, read: Callable[[PairLookup], Output]) -> Output:
-        """Apply `read` to `pairs`, again if need be, so that it sees one state of a dataset that is being revised."""
-        return self._rankers.read(lambda ranker: read(ranker.pairs))
+    def read(self, read: Callable[[Ranker], Output]) -> Output:
+        """Apply `read` to `ranker`, again if need be, so that it sees one state of a dataset that is being revised."""
+        return self._rankers.read(read)
 
     def _search(self, *query: Any) -> list[list[Hit]]:
         return self._rankers.read(lambda ranker: ranker.search(*query))

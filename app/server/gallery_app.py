@@ -11,6 +11,7 @@ from pairsift.schemas.options import FetchOptions
 from pairsift.server.knn_routes import knn_routes
 from pairsift.server.page_routes import page_routes
 from pairsift.server.running import run
+from pairsift.server.search_routes import search_routes
 from pairsift.server.service import SearchService
 
 
@@ -27,5 +28,6 @@ def serve_gallery(gallery: Gallery, options: ServeOptions, on_ready: Callable[[s
 
     app = FastAPI(openapi_url=None, lifespan=lifespan)  # the API pages would load scripts from the internet
     app.include_router(knn_routes(service))
+    app.include_router(search_routes(service))
     app.include_router(page_routes(service))
     run(app, "gallery.html", options, on_ready)

@@ -27,7 +27,11 @@ def _explain(_: Request, error: Exception) -> Response:
         return refusal(400, f"{'.'.join(map(str, problem['loc'])) or 'body'}: {problem['msg']}.")
     if isinstance(error, OSError):
         return refusal(500, f"The server cannot use its files ({error.strerror}).")
-    return refusal(404, "No such pair.") if isinstance(error, KeyError) else refusal(400, str(error))
+    return (
+        refusal(404, "That pair is not in the dataset. It may have been removed.")
+        if isinstance(error, KeyError)
+        else refusal(400, str(error))
+    )
 
 
 def run(app: FastAPI, page: str, options: ListenOptions, on_ready: Callable[[str], object]) -> None:

@@ -3,43 +3,77 @@
 import asyncio
 import binascii
 from base64 import b64decode
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
 
+from pairsift.curation.browsing.browser import Browser
+from pairsift.curation.browsing.copies import GroupFinder
 from pairsift.curation.fetch.client import Client
 from pairsift.gallery import Gallery
+from pairsift.schemas.browsing import Filter
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.hits import Hit
 from pairsift.schemas.index import Modality
 from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import Rejected
 
-_Waiting = tuple[str, int, Modality, asyncio.Future[list[Hit]]]
+Output = TypeVar("Output")
+
+
+class Scope(NamedTuple):
+    """What a search may return. The conditions are the server's own SQL, and never a request's."""
+
+    k: int
+    among: Modality
+    where: tuple[str, ...] = ()
+
+
+_Waiting = tuple[str, Scope, asyncio.Future[list[Hit]]]
 
 
 class SearchService:
     def __init__(self, gallery: Gallery, fetching: FetchOptions) -> None:
         self.gallery, self._fetching = gallery, fetching
+        self.duplicates, self._browser = GroupFinder(), lru_cache(maxsize=1)(Browser)
+        gallery.read(lambda ranker: self._browser(ranker).prepare())
         self._client: Client | None = None
         # One thread, which has every core: the model is bound by memory, so batching beats running side by side.
         self._worker = ThreadPoolExecutor(1, "pairsift-search")
         self._waiting: list[_Waiting] = []
         self._draining: asyncio.Task[None] | None = None
 
-    async def by_text(self, text: str, k: int, among: Modality) -> list[Hit]:
+    async def browse(self, read: Callable[[Browser], Output]) -> Output:
+        return await asyncio.to_thread(self.gallery.read, lambda ranker: read(self._browser(ranker)))
+
+    async def scope(self, k: int, among: Modality, filters: Sequence[Filter]) -> Scope:
+        return Scope(k, among, tuple(await self.browse(lambda browser: browser.conditions(filters)) if filters else ()))
+
+    async def find(self, text: str, like: str, image: bytes | None, scope: Scope) -> list[Hit]:
+        """By an image that was sent, by a text, or by the image of the pair whose key is `like`."""
+        if image is not None:
+            return await self.by_image(image, scope)
+        if bool(text) == bool(like):
+            raise PairsiftError("Give either text or like.")
+        if text:
+            return await self.by_text(text, scope)
+        return await self.by_vector(await self.browse(lambda own: own.pairs.image_vector(like)), "images", scope)
+
+    async def by_text(self, text: str, scope: Scope) -> list[Hit]:
         if not text.strip():
             raise PairsiftError("The query is empty.")
         answer: asyncio.Future[list[Hit]] = asyncio.get_running_loop().create_future()
-        self._waiting.append((text, k, among, answer))
+        self._waiting.append((text, scope, answer))
         if self._draining is None or self._draining.done():
             self._draining = asyncio.create_task(self._drain())
         return await answer
 
-    async def by_image(self, image: bytes, k: int, among: Modality) -> list[Hit]:
-        return await asyncio.wrap_future(self._worker.submit(self.gallery.search, image, k, among=among))
+    async def by_image(self, image: bytes, scope: Scope) -> list[Hit]:
+        return await asyncio.wrap_future(self._worker.submit(self.gallery.search, image, *scope))
 
-    async def by_vector(self, vector: Any, kind: Modality, k: int, among: Modality) -> list[Hit]:
-        return (await asyncio.wrap_future(self._worker.submit(self.gallery.search_vectors, vector, kind, k, among)))[0]
+    async def by_vector(self, vector: Any, kind: Modality, scope: Scope) -> list[Hit]:
+        return (await asyncio.wrap_future(self._worker.submit(self.gallery.search_vectors, vector, kind, *scope)))[0]
 
     async def download(self, url: str) -> bytes:
         self._client = self._client or Client(self._fetching)
@@ -49,14 +83,16 @@ class SearchService:
             raise PairsiftError(f"image_url was not fetched ({problem.reason}: {problem.detail}).") from None
 
     async def close(self) -> None:
+        self.duplicates.stop()
         self._worker.shutdown(cancel_futures=True)
         if self._client:
             await self._client.close()
 
     async def _drain(self) -> None:
-        """Texts that arrive while the model is busy are embedded together."""
+        """Texts of one scope that arrive while the model is busy are embedded together."""
         while self._waiting:
-            batch, self._waiting = self._waiting[:32], self._waiting[32:]
+            batch = [entry for entry in self._waiting if entry[1] == self._waiting[0][1]][:32]
+            self._waiting = [entry for entry in self._waiting if entry not in batch]
             outcome = self._worker.submit(self._answer, batch)
             await asyncio.gather(asyncio.wrap_future(outcome), return_exceptions=True)
             for position, (*_, answer) in enumerate(batch):
@@ -68,11 +104,7 @@ class SearchService:
                     answer.set_result(outcome.result()[position])
 
     def _answer(self, batch: list[_Waiting]) -> list[list[Hit]]:
-        found = {}
-        for how in {(k, among) for _, k, among, _ in batch}:
-            texts = [text for text, k, among, _ in batch if (k, among) == how]
-            found[how] = iter(self.gallery.search_batch(texts, *how))
-        return [next(found[k, among]) for _, k, among, _ in batch]
+        return self.gallery.search_batch([text for text, _, _ in batch], *batch[0][1])
 
 
 def from_base64(text: str) -> bytes:

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pairsift.curation.io.tables import first_occurrences
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.schemas.hits import HIT_COLUMNS, Pair
@@ -39,8 +40,7 @@ def read_items(dataset: Snapshot, shard: int, modality: Modality, rows: Position
     table = table if rows is None or len(rows) == len(table) else table.take(rows)
     if table[VECTOR_COLUMN[modality]].null_count:
         table = table.filter(table[VECTOR_COLUMN[modality]].is_valid())
-    codes = table[ID_COLUMN[modality]].combine_chunks().dictionary_encode(null_encoding="encode").indices.to_numpy()
-    firsts = np.unique(codes, return_index=True)[1]
+    firsts = first_occurrences(table[ID_COLUMN[modality]])
     table = table if len(firsts) == len(table) else table.take(firsts)
     return table.select(HIT_COLUMNS), dataset.vectors(table[VECTOR_COLUMN[modality]])
 

@@ -36,9 +36,9 @@ def connect(spill_folder: Path | None = None, memory: str = MEMORY_LIMIT) -> duc
     return connection
 
 
-def connect_sealed() -> duckdb.DuckDBPyConnection:
+def connect_sealed(threads: int = 1) -> duckdb.DuckDBPyConnection:
     """For expressions over tables in memory. It can reach no file and no network."""
-    return duckdb.connect(config={"enable_external_access": False, "threads": 1})
+    return duckdb.connect(config={"enable_external_access": False, "threads": threads})
 
 
 def streamed_rows(result: duckdb.DuckDBPyConnection) -> Iterator[tuple[Any, ...]]:

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:
@@ -30,6 +32,12 @@ def json_text(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
     return value.hex() if isinstance(value, bytes) else json.dumps(value, default=str, ensure_ascii=False)
+
+
+def first_occurrences(column: pa.ChunkedArray) -> NDArray[np.intp]:
+    """The first row of each distinct value, in order."""
+    codes = column.combine_chunks().dictionary_encode(null_encoding="encode").indices.to_numpy()
+    return np.unique(codes, return_index=True)[1]
 
 
 def with_columns(table: pa.Table, /, **columns: Any) -> pa.Table:

@@ -46,12 +46,12 @@ def fit_probe(name: str, dataset: Snapshot, examples: KeyedTable) -> tuple[Head,
         )
     vectors = np.stack([labelled[key] for key in keys_in_order]).astype(np.float32)
     digest = hashlib.sha256(vectors.tobytes() + labels.tobytes()).hexdigest()
-    return Head(name, [_fit(vectors, labels)], "none", f"probe {digest}", as_probability=True), _quality(
+    return Head(name, [fit_layer(vectors, labels)], "none", f"probe {digest}", as_probability=True), cross_validated(
         vectors, labels
     )
 
 
-def _fit(vectors: NDArray[np.float32], labels: NDArray[np.bool_]) -> Layer:
+def fit_layer(vectors: NDArray[np.float32], labels: NDArray[np.bool_]) -> Layer:
     """Both classes weigh the same, however many examples each has."""
     from scipy.optimize import minimize
     from scipy.special import expit
@@ -71,12 +71,12 @@ def _fit(vectors: NDArray[np.float32], labels: NDArray[np.bool_]) -> Layer:
     return weight[None].astype(np.float32), np.array([found[-1] - weight @ mean], np.float32)
 
 
-def _quality(vectors: NDArray[np.float32], labels: NDArray[np.bool_]) -> ProbeQuality:
+def cross_validated(vectors: NDArray[np.float32], labels: NDArray[np.bool_]) -> ProbeQuality:
     order = np.random.default_rng(0).permutation(len(labels))
     folds, scores = np.empty(len(labels), int), np.empty(len(labels))
     folds[order[np.argsort(labels[order], kind="stable")]] = np.arange(len(labels)) % _FOLDS
     for fold in range(_FOLDS):
-        weight, bias = _fit(vectors[folds != fold], labels[folds != fold])
+        weight, bias = fit_layer(vectors[folds != fold], labels[folds != fold])
         scores[folds == fold] = vectors[folds == fold] @ weight[0] + bias[0]
     yes, no = scores[labels], np.sort(scores[~labels])
     return ProbeQuality(

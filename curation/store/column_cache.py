@@ -3,6 +3,7 @@
 A pair's ordinal is its place in the dataset's stored order, counted from 0 across all shards.
 """
 
+import os
 import re
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -74,7 +75,7 @@ class ColumnCache:
 
     @cached_property
     def _sealed(self) -> duckdb.DuckDBPyConnection:
-        return connect_sealed()
+        return connect_sealed(threads=min(4, os.cpu_count() or 1))
 
     def _cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         with self._filling:

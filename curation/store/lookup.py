@@ -1,5 +1,6 @@
 """Single pairs by their key: the row, its stored image and its vector."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
@@ -13,7 +14,7 @@ from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.stored_images import IMAGE_COLUMNS, StoredImage
 from pairsift.schemas.hits import HIT_COLUMNS, Pair
 
-CACHED_SHARDS, _READERS = 128, 4
+_CACHED_SHARDS, _CACHED_VECTORS, _READERS = 128, 10_000, 4
 
 
 class PairLookup:
@@ -22,7 +23,8 @@ class PairLookup:
     def __init__(self, dataset: Snapshot) -> None:
         self.dataset = dataset
         self._digits = key_digits(dataset.manifest.settings["shard_size"])
-        self._table = lru_cache(maxsize=CACHED_SHARDS)(self._read)
+        self._table = lru_cache(maxsize=_CACHED_SHARDS)(self._read)
+        self.image_vector = lru_cache(maxsize=_CACHED_VECTORS)(self._read_vector)
 
     def key_of(self, number: int) -> str:
         return f"{number:0{len(shard_name(0)) + self._digits}d}"
@@ -33,13 +35,18 @@ class PairLookup:
         return row
 
     def rows_at(self, ordinals: NDArray[np.int64]) -> list[Pair]:
-        """The pairs at those places in the dataset."""
+        rows: list[Pair] = self.table_at(ordinals, HIT_COLUMNS).to_pylist()
+        return rows
+
+    def table_at(self, ordinals: NDArray[np.int64], columns: Sequence[str]) -> pa.Table:
+        """Some of HIT_COLUMNS, for the pairs at those places in the dataset."""
+        if not len(ordinals):
+            return self.dataset.schema.empty_table().select(columns)
         distinct, order = np.unique(ordinals, return_inverse=True)
         parts = [part for part in self.dataset.rows_by_shard(self.dataset.row_ids_of(distinct)) if len(part[1])]
         with ThreadPoolExecutor(_READERS) as pool:
-            tables = pool.map(lambda part: self._table(part[0]).select(HIT_COLUMNS).take(part[1]), parts)
-            rows: list[Pair] = [row for table in tables for row in table.to_pylist()]
-        return [rows[position].copy() for position in order]
+            tables = pool.map(lambda part: self._table(part[0]).select(columns).take(part[1]), parts)
+            return pa.concat_tables(tables).take(order)
 
     def image(self, key: str) -> bytes:
         shard, table, position = self._find(key)
@@ -50,18 +57,9 @@ class PairLookup:
             raise KeyError(key)
         return StoredImage(tar, **where).read()
 
-    def image_vector(self, key: str) -> NDArray[np.float16]:
+    def _read_vector(self, key: str) -> NDArray[np.float16]:
         shard, _, position = self._find(key)
-        return self.dataset.vectors(self.dataset.read(shard, ["image_embedding"])[0].slice(position, 1))
-
-    def first_images(self, count: int) -> list[Pair]:
-        rows: dict[str, Pair] = {}
-        for shard in self.dataset.shards:
-            for row in self._table(shard)[: 20 * count].select(HIT_COLUMNS).to_pylist():
-                rows.setdefault(row["image_id"], row)
-            if len(rows) >= count:
-                break
-        return list(rows.values())[:count]
+        return self.dataset.vectors(self.dataset.read(shard, ["image_embedding"])[0].slice(position, 1)).copy()
 
     def _read(self, shard: int) -> pa.Table:
         return self.dataset.read(shard, [*HIT_COLUMNS, *IMAGE_COLUMNS])

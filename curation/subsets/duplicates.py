@@ -12,7 +12,7 @@ from pairsift.curation.index.items import Halves, Positions, first_row_ids
 from pairsift.curation.io.scratch import scratch_folder
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.subsets.hash_search import close_pairs, hashes_of
-from pairsift.curation.subsets.near_copies import NearCopyRule
+from pairsift.curation.subsets.near_copies import NearCopyRule, Side
 
 EXACT_UP_TO = 20_000
 _CLUSTER_SIZE, _PROBES, _BLOCK = 1000, 3, 4096
@@ -131,14 +131,22 @@ def near_copies_of(other: Snapshot, dataset: Snapshot, row_ids: Positions, cosin
     theirs = np.concatenate(list(_image_vectors(other, firsts)))
     found = [scan(theirs, widened(vectors), 1) for vectors in _image_vectors(dataset, row_ids)]
     cosines, nearest = (np.concatenate(part)[:, 0] for part in zip(*found, strict=True))
-    pairs, cosines = (
-        np.column_stack([row_ids, firsts[nearest]])[cosines >= rule.possible],
-        cosines[cosines >= rule.possible],
-    )
+    return _confirmed(rule, np.column_stack([row_ids, firsts[nearest]]), cosines, (dataset, row_ids), (other, firsts))
+
+
+def near_copies_among(dataset: Snapshot, row_id: int, candidates: Positions, cosines: Floats) -> Positions:
+    """Those of some row ids, each with its cosine to one image, that are near-copies of it."""
+    pairs = np.column_stack([candidates, np.full(len(candidates), row_id)])
+    sides = (dataset, np.sort(candidates)), (dataset, np.array([row_id]))
+    return _confirmed(NearCopyRule.of(None, dataset), pairs, cosines, *sides)[:, 0]
+
+
+def _confirmed(rule: NearCopyRule, pairs: Positions, cosines: Floats, ours: Side, theirs: Side) -> Positions:
+    """The near-copies among the pairs of row ids that have cosines, and any that the two sides' hashes propose."""
+    pairs, cosines = pairs[cosines >= rule.possible], cosines[cosines >= rule.possible]
     if rule.compares_pixels:
-        close = close_pairs(hashes_of(dataset, row_ids), hashes_of(other, firsts))
-        pairs, cosines = _distinct(np.concatenate([pairs, close]), cosines)
-    return pairs[rule.compare(cosines, (dataset, pairs[:, 0]), (other, pairs[:, 1])).alike]
+        pairs, cosines = _distinct(np.concatenate([pairs, close_pairs(hashes_of(*ours), hashes_of(*theirs))]), cosines)
+    return pairs[rule.compare(cosines, (ours[0], pairs[:, 0]), (theirs[0], pairs[:, 1])).alike]
 
 
 def _image_vectors(dataset: Snapshot, row_ids: Positions) -> Iterator[Halves]:

@@ -66,8 +66,12 @@ class NearCopyRule(NamedTuple):
         return Comparisons(alike, cropped)
 
 
+def has_default_rule(*datasets: Snapshot) -> bool:
+    return datasets[0].model.name == DEFAULT_MODEL or all(each.has_images for each in datasets)
+
+
 def require_usable_rule(cosine: float | None, *datasets: Snapshot) -> None:
-    if cosine is None and datasets[0].model.name != DEFAULT_MODEL and not all(each.has_images for each in datasets):
+    if cosine is None and not has_default_rule(*datasets):
         raise PairsiftError(
             f"Without stored images, only a cosine tells near-copies apart. Give --cosine for {datasets[0].model.name}."
         )

@@ -82,15 +82,15 @@ def test_a_gallery_gives_only_the_right_bytes_while_rows_are_removed(out):
     def look():
         while not done.is_set():
             for key in ("000003", "000013"):
-                assert gallery.look_up(lambda pairs, key=key: pairs.image(key)) == images[key]
-                assert gallery.look_up(lambda pairs, key=key: pairs.image_vector(key))[0].tolist() == vectors[key]
+                assert gallery.read(lambda ranker, key=key: ranker.pairs.image(key)) == images[key]
+                assert gallery.read(lambda ranker, key=key: ranker.pairs.image_vector(key))[0].tolist() == vectors[key]
 
     gallery, done, pairs = Gallery(out), threading.Event(), table(out, "pairs")
     images, vectors = (
         {row["key"]: stored_image(out, row) for row in pairs},
         {row["key"]: row["image_embedding"] for row in pairs},
     )
-    stale = gallery.pairs
+    stale = gallery.ranker.pairs
     stale.image("000003")
     with ThreadPoolExecutor() as pool:
         looking = pool.submit(look)
