@@ -1,49 +1,57 @@
 """Plots, as SVG text."""
 
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import matplotlib
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from numpy.typing import ArrayLike
 
-BLUE, GREY, ORANGE = "#2b59d9", "#b4b8c2", "#c2570c"
+BLUE, GREY, ORANGE, INK = "#2b59d9", "#b4b8c2", "#c2570c", "#1c1d21"
+# A page can set these CSS variables, as its dark theme does.
+_THEMED = {BLUE: "--accent", GREY: "--faint", INK: "--text", "#ffffff": "--surface"}
+_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "pairsift", "axes.spines.top": False, "axes.spines.right": False}
+_STYLE |= dict.fromkeys(["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"], INK)
+# In inches. It is about as wide as a phone, so that labels keep their size there.
+_SIZE = (3.6, 2.8)
 
 
 @contextmanager
 def _plot(output: io.StringIO, x: str, y: str, threshold: float | None) -> Iterator[Axes]:
-    style = {"svg.fonttype": "none", "svg.hashsalt": "pairsift", "axes.spines.top": False, "axes.spines.right": False}
-    with matplotlib.rc_context(style):  # type: ignore[arg-type, unused-ignore]
-        figure = Figure((6, 3.2), layout="constrained")
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type, unused-ignore]
+        figure = Figure(_SIZE, layout="constrained")
         axes = figure.add_subplot(xlabel=x, ylabel=y)
         yield axes
         if threshold is not None:
-            axes.axvline(threshold, color="black", linestyle="--", linewidth=1, label=f"threshold {threshold:g}")
+            axes.axvline(threshold, color=INK, linestyle="--", linewidth=1, label=f"threshold {threshold:g}")
         if axes.get_legend_handles_labels()[0]:
-            axes.legend(frameon=False)
+            figure.legend(
+                frameon=False, loc="outside upper center", ncols=3 if y else 1, handlelength=1, columnspacing=0.8
+            )
         figure.savefig(output, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
 
 
 def _inline(output: io.StringIO) -> str:
-    return "<svg" + output.getvalue().partition("<svg")[2]
+    svg = "<svg" + output.getvalue().partition("<svg")[2]
+    return re.sub("|".join(_THEMED), lambda colour: f"var({_THEMED[colour[0]]}, {colour[0]})", svg)
 
 
-def histogram(
-    starts: Sequence[float], kept: Sequence[int], dropped: Sequence[int], step: float, threshold: float | None
-) -> str:
+def histogram(starts: ArrayLike, kept: ArrayLike, dropped: ArrayLike, step: float, threshold: float | None) -> str:
     with _plot(output := io.StringIO(), "similarity", "rows", threshold) as axes:
         axes.bar(starts, kept, step, align="edge", color=BLUE, label="kept")
-        axes.bar(starts, dropped, step, kept, align="edge", color=GREY, label="not kept")
+        axes.bar(starts, dropped, step, kept, align="edge", color=GREY, label="too low")
     return _inline(output)
 
 
-def yield_curve(starts: Sequence[float], counts: Sequence[int], threshold: float | None) -> str:
-    with _plot(output := io.StringIO(), "threshold", "scored rows that pass", threshold) as axes:
-        axes.plot(starts, np.cumsum(counts[::-1])[::-1] / sum(counts), color=BLUE)
+def kept_curve(thresholds: ArrayLike, shares: ArrayLike, threshold: float | None) -> str:
+    with _plot(output := io.StringIO(), "threshold", "share of rows in", threshold) as axes:
+        axes.plot(thresholds, shares, color=BLUE)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.set_ylim(0, 1.02)
         axes.grid(alpha=0.3)
     return _inline(output)
 
@@ -56,4 +64,4 @@ def precision_curve(points: Sequence[dict[str, float]], target: float, threshold
         axes.plot(column["threshold"], column["yield"], color=ORANGE, label="yield")
         axes.axhline(target, color=GREY, linewidth=1)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return _inline(output)
+    return output.getvalue()
