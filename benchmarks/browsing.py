@@ -18,7 +18,7 @@ _SHARES, _QUERIES = (0.5, 0.01, 0.0001), 50
 
 
 def prepared_dataset(options):
-    """With an index and joined columns. `distance` is high far from the queries, and `alt` is real text, made distinct."""
+    """With an index and joined columns. `distance` is high far from the queries, and `alt` is real text."""
     folder = options.work / f"browsing-{options.rows}"
     if not (dataset := folder / "dataset").exists():
         simulated_dataset(options, folder)

@@ -5,14 +5,15 @@ import os
 
 import pytest
 import requests
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import pairsift
 from pairsift.curation.verification.answers import read_log
 from pairsift.curation.verification.batch import Batch
 from tests.app.test_gallery import make_dataset
+from tests.support.browsers import chromium
 from tests.support.cluster import background, free_port, is_listening
-from tests.support.commands import needs_chromium, new_page, serving
+from tests.support.commands import serving
 from tests.support.data import HOSTILE, wait_until
 
 LABEL_STUDIO = os.environ.get("PAIRSIFT_LABEL_STUDIO")
@@ -33,10 +34,9 @@ def careful(item):
     return 1 if item["role"] == "positive" else 4
 
 
-@needs_chromium
 def test_the_page_in_chromium(batch, tmp_path):
-    with serving("verify", "serve", batch.root) as (address, _), sync_playwright() as playwright:
-        page, problems, shown = new_page(playwright), [], set()
+    with serving("verify", "serve", batch.root) as (address, _), chromium() as browser:
+        page, problems, shown = browser.new_page(), [], set()
         page.on("pageerror", problems.append)
         page.goto(address)
         page.fill("#name", "Simulated One")
@@ -113,9 +113,9 @@ def test_label_studio_shows_the_batch_and_its_export_imports(batch, tmp_path):
         "--password",
         login[1],
     ]
-    with background(LABEL_STUDIO, "start", *flags, env=environment), sync_playwright() as playwright:
+    with background(LABEL_STUDIO, "start", *flags, env=environment), chromium() as browser:
         wait_until(lambda: is_listening(port), seconds=300)
-        page = new_page(playwright)
+        page = browser.new_page()
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
         page.goto(f"{address}/user/login")
         page.fill("[name=email]", login[0])

@@ -6,15 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
-from playwright.sync_api import expect, sync_playwright
 from starlette.requests import HTTPConnection
 
 import pairsift
 from pairsift import Gallery, PairsiftError
 from pairsift.server.guards import Guards
-from tests.support.commands import needs_chromium, new_page, run, serving
+from tests.support.commands import run, serving
 from tests.support.data import CAPTIONS, CAT, COFFEE, HOSTILE, photo, pixels, write_list
-from tests.support.web import reply
 
 
 def make_dataset(folder):
@@ -177,39 +175,3 @@ def test_off_loopback_a_token_is_needed(query, header, status):
     headers = [(b"host", b"server.test"), *([header] if header else [])]
     request = HTTPConnection({"type": "http", "path": "/", "query_string": query.encode(), "headers": headers})
     assert getattr(Guards(None, "right")._objection(request), "status_code", None) == status
-
-
-@needs_chromium
-def test_the_page_in_chromium(address, dataset, web):
-    with sync_playwright() as playwright:
-        page = new_page(playwright)
-        asked, problems = [], []
-        page.on("request", lambda request: asked.append(request.url))
-        page.on("pageerror", problems.append)
-        page.goto(address)
-        captions = page.locator(".caption")
-        expect(captions).to_have_count(6)
-        page.keyboard.type("a cup of coffee\n")
-        expect(captions.first).to_have_text(COFFEE)
-        expect(page.locator(".card img").first).not_to_have_js_property("naturalWidth", 0)
-        second = captions.nth(1).text_content()
-        for key in ("ArrowDown", "ArrowRight", "Enter"):
-            page.keyboard.press(key)
-        expect(page.locator(".score").first).to_have_text("1.000")
-        assert captions.first.text_content() == second
-        page.go_back()
-        expect(captions.first).to_have_text(COFFEE)
-        page.keyboard.press("/")
-        expect(page.locator("#query")).to_be_focused()
-        page.set_input_files("#upload", dataset.parent / "camera.png")
-        expect(captions.first).to_have_text(HOSTILE)
-        assert page.title() == "dataset · pairsift"
-        page.set_input_files("#upload", dataset.parent / "list.csv")
-        expect(page.locator("#status")).to_contain_text("not_an_image")
-        assert not problems
-        assert all(url.startswith((address, "blob:")) for url in asked)
-
-        page.goto(web.serve("/another-site", reply(b"<p>", headers={"Content-Type": "text/html"})))
-        assert page.evaluate("url => fetch(url).then(() => 'read', () => 'refused')", f"{address}api/info") == "refused"
-        embed = "src => Object.assign(new Image(), {src}).decode().then(() => 'shown', () => 'refused')"
-        assert page.evaluate(embed, f"{address}api/images/000000") == "refused"

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from PIL import ImageOps
-from playwright.sync_api import sync_playwright
 
 import pairsift
 from pairsift import PairsiftError
 from pairsift.curation.subsets import duplicates, near_copies
-from tests.support.commands import needs_chromium, new_page, run
+from tests.support.browsers import chromium, tab
+from tests.support.commands import run
 from tests.support.data import (
     CAPTIONS,
     CAT,
@@ -203,7 +203,6 @@ def test_hard_negatives_leave_out_positives_and_copies(dataset, tmp_path):
     assert len(rows[rocket["uid"]]["negative_images"]) == 4
 
 
-@needs_chromium
 def test_the_report_is_self_contained_and_shows_images_only_on_request(dataset, tmp_path):
     pairsift.select(dataset, tmp_path / "subset", sample=10, seed=3)
     plain = pairsift.report(tmp_path / "subset", tmp_path / "plain.html")
@@ -213,13 +212,11 @@ def test_the_report_is_self_contained_and_shows_images_only_on_request(dataset, 
     assert plain["card"].endswith("plain-card.md")
     assert "--shard-size 4" in card
     assert "pairsift select dataset -o DATASET --sample 10 --seed 3" in card
-    with sync_playwright() as playwright:
-        page, asked = new_page(playwright), []
-        page.on("request", lambda request: asked.append(request.url))
+    with chromium() as browser, tab(browser) as page:
         page.goto(f"file://{pairsift.report(dataset, tmp_path / 'full.html', thumbnails=True)['report']}")
         assert page.locator("img").count() == 10
         assert page.locator("svg").count() == 2
-        assert len(asked) == 1
+        assert len(page.asked) == 1
         assert HOSTILE in page.locator("figcaption").all_text_contents()
         assert "file_missing" in page.inner_text("main")
     (tmp_path / "mine.html").write_text("mine")

@@ -1,9 +1,7 @@
 """Running the command line, its servers and a browser."""
 
 import json
-import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -12,9 +10,6 @@ from contextlib import contextmanager
 import pytest
 
 from pairsift.cli import main
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-needs_chromium = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on the PATH")
 
 
 def run(capsys, *arguments):
@@ -33,14 +28,10 @@ def start(*arguments, **options):
 
 
 @contextmanager
-def serving(*arguments):
-    with start(*arguments, "--port", 0, "--json") as server:
+def serving(*arguments, port=0):
+    with start(*arguments, "--port", port, "--json") as server:
         try:
             yield json.loads(server.stdout.readline())["url"], server
         finally:
             server.send_signal(signal.SIGINT)
             assert "Traceback" not in server.communicate(timeout=30)[1]
-
-
-def new_page(playwright):
-    return playwright.chromium.launch(executable_path=CHROMIUM).new_page()
