@@ -16,7 +16,6 @@ from pairsift.server.service import SearchService
 
 
 def serve_gallery(gallery: Gallery, options: ServeOptions, on_ready: Callable[[str], object]) -> None:
-    gallery.search("a photo", 1)  # loads the models and the index, so that a fault shows now
     service = SearchService(
         gallery, FetchOptions(allow_private_hosts=options.allow_private_hosts, retries=0, connections=8)
     )

@@ -37,12 +37,13 @@ class SearchService:
     def __init__(self, gallery: Gallery, fetching: FetchOptions) -> None:
         self.gallery, self._fetching = gallery, fetching
         self.duplicates, self._browser = GroupFinder(), lru_cache(maxsize=1)(Browser)
-        gallery.read(lambda ranker: self._browser(ranker).prepare())
         self._client: Client | None = None
         # One thread, which has every core: the model is bound by memory, so batching beats running side by side.
         self._worker = ThreadPoolExecutor(1, "pairsift-search")
         self._waiting: list[_Waiting] = []
         self._draining: asyncio.Task[None] | None = None
+        self._worker.submit(gallery.search, "a photo").result()  # loads the models and the index, so a fault shows now
+        gallery.read(lambda ranker: self._browser(ranker).prepare())
 
     async def browse(self, read: Callable[[Browser], Output]) -> Output:
         return await asyncio.to_thread(self.gallery.read, lambda ranker: read(self._browser(ranker)))

@@ -49,7 +49,7 @@ export function cardItem(card) {
   const buttons = [like, ...markButtons(card)];
   for (const button of buttons) button.tabIndex = -1; // each has a key
   const badge = card.badge && element("span", { className: `badge ${card.badge.toLowerCase()}` }, card.badge);
-  const item = element("li", { className: "card" }, link, badge, element("div", { className: "foot" }, element("span", { className: "facts" }, ...facts(card)), ...buttons));
+  const item = element("li", { className: "card" }, link, badge, element("div", { className: "foot" }, element("span", { className: "facts" }, ...facts(card)), element("span", {}, ...buttons)));
   cards.set(item, card);
   return item;
 }

@@ -54,7 +54,8 @@ function render() {
   const state = current();
   if (!Object.hasOwn(VIEWS, state.view)) return go({ view: "pairs" }, { replace: true });
   if (hasChanged("tab", state.view, dataset.id)) emptyViews();
-  if (hasChanged("query", state.text, state.like, state.upload) && (state.text || onScreen)) byId("query").value = state.text;
+  const typedEarly = !asked.query && !state.text;
+  if (hasChanged("query", state.text, state.like, state.upload) && !typedEarly) byId("query").value = state.text;
   for (const tab of byId("tabs").children) {
     follow(tab, { view: tab.dataset.view }).ariaCurrent = tab.dataset.view === state.view;
     byId(tab.dataset.view).hidden = tab.dataset.view !== state.view;
