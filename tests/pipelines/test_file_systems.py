@@ -55,7 +55,7 @@ def test_images_on_another_disk(out):
         remove(out, "0.jpg", yes=True)
         first = table(out, "pairs")[0]
         assert pairsift.check(out).ok
-        assert Gallery(out).pairs.image(first["key"]) == stored_image(out, first)
+        assert Gallery(out).ranker.pairs.image(first["key"]) == stored_image(out, first)
         assert sorted(path.name for path in Path(other, "images").iterdir()) == ["00000.tar", "00001.tar"]
 
 

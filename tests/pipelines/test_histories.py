@@ -128,7 +128,7 @@ class History:
         if list(self.out.glob("commits/0*.json")):
             keys = pairsift.sql(self.out, "SELECT key FROM pairs UNION ALL SELECT key FROM rejects")["key"].to_pylist()
             assert len(keys) == len(set(keys))
-            stored = pairsift.Gallery(self.out).pairs
+            stored = pairsift.Gallery(self.out).ranker.pairs
             for pair in pairsift.sql(self.out, "SELECT key, caption FROM pairs").to_pylist():
                 assert stored.image(pair["key"]) == self.images[pair["caption"]]
 
