@@ -8,15 +8,15 @@ import numpy as np
 
 from pairsift.curation.index.exact import Floats, widened
 from pairsift.curation.index.items import VECTOR_COLUMN
-from pairsift.curation.io.errors import reading
-from pairsift.curation.io.text_lines import line_blocks
 from pairsift.curation.sources.file_kinds import IMAGE_SUFFIXES
+from pairsift.curation.sources.sheets import find_records, read_lines
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import ID_COLUMN, Modality
 
 FEWEST, MOST = 300, 7500
 _SHARDS_AT_A_TIME = 50
+_QUERY_COLUMNS = ("query", "queries", "text", "caption", "prompt")
 _SUBJECTS = """a dog,a cat,a horse,a bird,a fish,cows,an elephant,a butterfly,a child,a baby,a woman,a man,an old
 couple,friends,a crowd,a family,a musician,a runner,a footballer,a worker,a car,a bicycle,a train,a boat,an
 aeroplane,a bus,a house,a church,a bridge,a tower,a market,a tent,flowers,trees,mountains,a waterfall,clouds,fruit,a
@@ -69,11 +69,16 @@ def shuffled(texts: list[str]) -> list[str]:
 
 
 def read_query_file(path: Path) -> list[str]:
-    with reading(path):
-        lines = [line.strip() for block in line_blocks(path) for line in block.to_pylist() if line.strip()]
-    if not lines:
+    """One on each line, or a table's column of them."""
+    lines = read_lines(path)
+    if (
+        path.suffix.lower() in (".csv", ".tsv", ".xlsx")
+        and (records := find_records(lines, _QUERY_COLUMNS, path)) is not None
+    ):
+        lines = [next(record[name] for name in _QUERY_COLUMNS if name in record) for record in records]
+    if not (queries := [line.strip() for line in lines if line.strip()]):
         raise PairsiftError(f"{path} is empty. Write a query on each line.")
-    return lines
+    return queries
 
 
 def as_query(line: str, folder: Path) -> str | Path:
