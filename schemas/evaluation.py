@@ -1,8 +1,8 @@
 """The options of `eval` and `adapt`, and the record beside an adapter."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, Self, TypedDict
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from pairsift.schemas.base import Location
 from pairsift.schemas.gallery_options import QueryModelOptions, RankingOptions
@@ -18,6 +18,20 @@ class EvalOptions(RankingOptions):
     prompt: str | None = Field(
         None, description="Text to put before each caption, or around it, as in 'a photo of {}'."
     )
+    sugarcrepe: Location | None = Field(
+        None, description="Measure accuracy on SugarCrepe instead of retrieval: its data folder, or one of its files."
+    )
+
+    @model_validator(mode="after")
+    def _sugarcrepe_stands_alone(self) -> Self:
+        if self.sugarcrepe and (self.positives or self.hubness):
+            raise ValueError("--sugarcrepe ranks no gallery, so it takes neither --positives nor --hubness.")
+        return self
+
+    def prompted(self, caption: str) -> str:
+        if not self.prompt:
+            return caption
+        return self.prompt.replace("{}", caption) if "{}" in self.prompt else f"{self.prompt.rstrip()} {caption}"
 
 
 class AdaptOptions(QueryModelOptions):
@@ -88,3 +102,23 @@ class EvalResult(BenchmarkResult):
 class Comparison(TypedDict):
     datasets: dict[str, EvalResult]
     kendall_tau: dict[str, dict[str, float | None]]
+
+
+class Accuracy(TypedDict):
+    """As a percentage, with its 95% interval."""
+
+    accuracy: float
+    entries: int
+    interval: list[float]
+
+
+class SugarCrepeResult(TypedDict):
+    # By kind, and the mean over the kinds.
+    sugarcrepe: dict[str, Accuracy]
+    mean: float
+    model: str
+    notes: list[str]
+
+
+class SugarCrepeComparison(TypedDict):
+    datasets: dict[str, SugarCrepeResult]

@@ -4,12 +4,20 @@ from pairsift.calls import Inputs, names, showing_progress
 from pairsift.curation.io.files import is_occupied, location
 from pairsift.schemas.base import PathLike
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.evaluation import AdapterRecord, AdaptOptions, Comparison, EvalOptions, EvalResult
+from pairsift.schemas.evaluation import (
+    AdapterRecord,
+    AdaptOptions,
+    Comparison,
+    EvalOptions,
+    EvalResult,
+    SugarCrepeComparison,
+    SugarCrepeResult,
+)
 from pairsift.signatures import takes_options
 
 
 @takes_options(EvalOptions)
-def eval(datasets: Inputs, options: EvalOptions) -> EvalResult | Comparison:
+def eval(datasets: Inputs, options: EvalOptions) -> EvalResult | Comparison | SugarCrepeResult | SugarCrepeComparison:
     """Measure text-to-image and image-to-text retrieval on a dataset's pairs.
 
     Args:
@@ -17,12 +25,14 @@ def eval(datasets: Inputs, options: EvalOptions) -> EvalResult | Comparison:
 
     Returns:
         For one dataset, a dict with the metrics under `t2i` and `i2t`, and their `rsum`. For several, a dict with
-        each one's result under `datasets`, and the agreement between the metrics under `kendall_tau`.
+        each one's result under `datasets`, and the agreement between the metrics under `kendall_tau`. With
+        `sugarcrepe`, a result has the accuracy for each kind under that name, and their `mean`.
 
     Example:
         >>> print(pairsift.eval("dataset")["t2i"]["r@1"])
     """
     with showing_progress("Ranking"):
+        from pairsift.curation.evaluation import sugarcrepe
         from pairsift.curation.evaluation.comparison import compare
         from pairsift.curation.evaluation.labels import LabelFiles, read_labels
         from pairsift.curation.evaluation.retrieval import Evaluation
@@ -32,9 +42,13 @@ def eval(datasets: Inputs, options: EvalOptions) -> EvalResult | Comparison:
         opened = {name: Snapshot(location(name)) for name in names(datasets)}
         if not opened:
             raise PairsiftError("Name a dataset.")
+        if options.sugarcrepe:
+            cases = sugarcrepe.read_cases(location(options.sugarcrepe))
+            results = {name: sugarcrepe.evaluate(dataset, cases, options) for name, dataset in opened.items()}
+            return SugarCrepeComparison(datasets=results) if len(results) > 1 else results.popitem()[1]
         if len(opened) > 1:
             return compare(opened, files, options)
-        return Evaluation(opened.popitem()[1], options).run(files)
+        return Evaluation(opened.popitem()[1], files, options).run()
 
 
 @takes_options(AdaptOptions)

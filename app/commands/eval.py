@@ -16,9 +16,12 @@ def command(datasets: DatasetFolders, as_json: Json = False, **options: Any) -> 
         print_json(outcome)
         return
     results = outcome["datasets"] if "datasets" in outcome else {datasets[0]: outcome}
-    rows = (row[len(results) == 1 :] for row in _rows(results))
-    print_table(("dataset", "labels", "", *_COLUMNS.values(), "RSUM")[len(results) == 1 :], rows)
-    print("± is half of a 95% bootstrap interval.")
+    if options.get("sugarcrepe"):
+        header, rows = ["dataset", "kind", "entries", "accuracy"], _sugarcrepe_rows(results)
+    else:
+        header, rows = ["dataset", "labels", "", *_COLUMNS.values(), "RSUM"], _rows(results)
+    print_table(header[len(results) == 1 :], (row[len(results) == 1 :] for row in rows))
+    print("± is half of a 95% interval.")
     if taus := outcome.get("kendall_tau"):
         print("\nKendall's τ between the metrics' orders of the datasets:")
         cells = (
@@ -37,6 +40,14 @@ def _rows(results: dict[str, Any]) -> Iterator[list[str]]:
             for way in filter(scores.get, ("t2i", "i2t")):
                 total = f"{scores['rsum']:.1f}" if way == "i2t" and scores["rsum"] is not None else ""
                 yield [name, labels, way, *(_cell(scores[way], metric) for metric in _COLUMNS), total]
+
+
+def _sugarcrepe_rows(results: dict[str, Any]) -> Iterator[list[str]]:
+    for name, result in results.items():
+        for kind, own in result["sugarcrepe"].items():
+            low, high = own["interval"]
+            yield [name, kind, f"{own['entries']:,}", f"{own['accuracy']:.1f}±{(high - low) / 2:.1f}"]
+        yield [name, "mean", "", f"{result['mean']:.1f}"]
 
 
 def _cell(metrics: dict[str, Any], name: str) -> str:

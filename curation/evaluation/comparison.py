@@ -13,11 +13,11 @@ from pairsift.schemas.evaluation import Comparison, EvalOptions
 def compare(datasets: dict[str, Snapshot], files: LabelFiles, options: EvalOptions) -> Comparison:
     from scipy.stats import kendalltau
 
-    evaluations = {name: Evaluation(dataset, options) for name, dataset in datasets.items()}
+    evaluations = {name: Evaluation(dataset, files, options) for name, dataset in datasets.items()}
     first, *others = evaluations
-    if odd := next((name for name in others if set(evaluations[name].pairs) != set(evaluations[first].pairs)), None):
+    if odd := next((name for name in others if set(evaluations[name].rows) != set(evaluations[first].rows)), None):
         raise PairsiftError(f"{odd} and {first} hold different pairs. Make one from the other with `pairsift embed`.")
-    results = {name: evaluation.run(files) for name, evaluation in evaluations.items()}
+    results = {name: evaluation.run() for name, evaluation in evaluations.items()}
     columns = {metric: [total(result, [metric]) for result in results.values()] for metric in RATES}
 
     def tau(one: str, other: str) -> float | None:

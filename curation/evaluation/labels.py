@@ -10,7 +10,7 @@ import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
 
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.parquet import read_parquet
+from pairsift.curation.io.parquet import read_parquet, read_table
 from pairsift.curation.io.tables import as_text
 from pairsift.curation.sources.columns import plain_name
 from pairsift.curation.sources.sheets import find_records, read_lines
@@ -21,6 +21,10 @@ from pairsift.schemas.index import MODALITIES, OTHER, Modality
 Labels = dict[Modality, dict[str, list[str]]]
 FILE_ENDING: dict[Modality, str] = {"captions": "_caption_to_image.json", "images": "_image_to_caption.json"}
 ID_MAP, COCO_TEST_IDS = "ids.json", "coco_test_ids.npy"
+# The uids of the pairs among which the labels were collected, if not all.
+SLICE_FILE = "slice.parquet"
+# The id of a query that is no caption of the dataset is this, and then its text.
+OWN_QUERY = "query: "
 _LABEL_FILE = TypeAdapter(dict[str, list[int | str]])
 _ID_MAP = TypeAdapter(dict[Modality, dict[str, str]])
 _PAIR = ("image_id", "caption_id")
@@ -32,6 +36,7 @@ class LabelFiles(NamedTuple):
     further: list[tuple[str, str]]
     # COCO's test captions, in the order that makes the folds.
     test_captions: list[str] | None
+    slice: pa.Table | None = None
 
 
 def labels_of(pairs: Iterable[tuple[str, str]]) -> Labels:
@@ -61,7 +66,9 @@ def read_labels(path: Path) -> LabelFiles:
                 for query, items in _parsed(path / f"{prefix}{FILE_ENDING[kind]}", _LABEL_FILE).items()
                 if items
             }
-    return LabelFiles(sets, [], _test_captions(path / COCO_TEST_IDS))
+    with reading(path / SLICE_FILE):
+        uids = read_table(path / SLICE_FILE, ["uid"]) if (path / SLICE_FILE).exists() else None
+    return LabelFiles(sets, [], _test_captions(path / COCO_TEST_IDS), uids)
 
 
 def positive_pairs(path: Path | None) -> pa.Table:

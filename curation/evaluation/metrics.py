@@ -11,7 +11,7 @@ from pairsift.schemas.evaluation import BenchmarkResult, Metrics
 RECALLS = (1, 5, 10)
 RATES = (*(f"r@{k}" for k in RECALLS), "map@r", "r_precision")
 RESAMPLES = 1000
-_FEW_POSITIVES = 40
+_FEW_POSITIVES, _Z = 40, 1.96
 
 
 class QueryScore(NamedTuple):
@@ -67,3 +67,10 @@ def total(result: BenchmarkResult, metrics: Sequence[str]) -> float:
     """The sum of some metrics over both directions."""
     ways = (cast(Mapping[str, float], way) for way in (result["t2i"], result["i2t"]) if way)
     return sum(way[name] for way in ways for name in metrics)
+
+
+def wilson_interval(share: float, size: float) -> tuple[float, float]:
+    """At 95%, for a share of so many independent trials."""
+    middle = (share + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
+    half = _Z * (max(0, share * (1 - share)) / size + _Z**2 / (4 * size**2)) ** 0.5 / (1 + _Z**2 / size)
+    return max(0, middle - half), min(1, middle + half)

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
 
-from pairsift.curation.evaluation.labels import LabelFiles, Labels, labels_of
+from pairsift.curation.evaluation.labels import OWN_QUERY, LabelFiles, Labels, labels_of
 from pairsift.curation.evaluation.metrics import RECALLS, QueryScore, ranks_of, score_query, summarise, total
 from pairsift.curation.index.exact import Floats, widened
 from pairsift.curation.index.hubness import Correction
 from pairsift.curation.index.items import all_items
 from pairsift.curation.ranking.ranker import Ranker, item_of
 from pairsift.curation.ranking.reranker import Item
+from pairsift.curation.ranking.texts import embed_texts
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.schemas.errors import PairsiftError
@@ -40,25 +41,37 @@ class _Side:
 
 
 class Evaluation:
-    def __init__(self, dataset: Snapshot, options: EvalOptions) -> None:
-        if dataset.require_pairs().pairs > MOST_PAIRS:
+    def __init__(self, dataset: Snapshot, files: LabelFiles, options: EvalOptions) -> None:
+        if (dataset.require_pairs().pairs if files.slice is None else len(files.slice)) > MOST_PAIRS:
             raise PairsiftError(f"{dataset.root} has over {MOST_PAIRS:,} pairs. Evaluate a `pairsift select --sample`.")
         if options.hubness and not options.bank:
             raise PairsiftError(
                 "In eval, --hubness needs --bank with another dataset, so that it does not see the queries."
             )
-        self._dataset, self._options, self._ranker = dataset, options, Ranker(dataset, options)
-        with open_views(dataset) as connection:
-            query = "SELECT image_id, caption_id FROM pairs WHERE similarity IS NOT NULL"
-            self.pairs: list[tuple[str, str]] = connection.execute(query).fetchall()
-        if not self.pairs:
-            raise PairsiftError(f"{dataset.root} has no captions, so there is nothing to evaluate.")
+        self._dataset, self._files, self._options, self._ranker = dataset, files, options, Ranker(dataset, options)
         self._notes: list[str] = []
+        with open_views(dataset) as connection:
+            rows = "pairs"
+            if files.slice is not None:
+                connection.register("chosen", files.slice)
+                rows = "pairs SEMI JOIN chosen USING (uid)"
+            query = f"SELECT image_id, if(similarity IS NULL, NULL, caption_id) FROM {rows}"
+            self.rows: list[tuple[str, str | None]] = connection.execute(query).fetchall()
+        self._pairs = [(image, caption) for image, caption in self.rows if caption is not None]
+        asked = (query for labels in files.sets.values() for query in labels["captions"] if query.startswith(OWN_QUERY))
+        self._own_queries = sorted(set(asked) - {caption for _, caption in self._pairs})
+        if files.slice is not None:
+            if not self.rows:
+                raise PairsiftError(f"{dataset.root} has none of the pairs that these labels were collected among.")
+            self._notes.append(f"Only the {len(self.rows):,} pairs that the batch's --where chose were ranked.")
+        if not self._pairs and not self._own_queries:
+            raise PairsiftError(f"{dataset.root} has no captions, so there is nothing to evaluate.")
 
-    def run(self, files: LabelFiles) -> EvalResult:
+    def run(self) -> EvalResult:
+        files = self._files
         self._note_flattery()
         sides = {modality: self._side(modality) for modality in MODALITIES}
-        sets, own = self._label_sets(files, sides), labels_of(self.pairs)["captions"]
+        sets, own = self._label_sets(files, sides), labels_of(self._pairs)["captions"]
 
         def among(captions: list[str]) -> dict[Modality, _Side]:
             images = {image for caption in captions for image in own.get(caption, ())}
@@ -86,7 +99,8 @@ class Evaluation:
 
     def _label_sets(self, files: LabelFiles, sides: dict[Modality, _Side]) -> dict[str, Labels]:
         present = {kind: {item.name for item in side.items} for kind, side in sides.items()}
-        sets = {} if files.test_captions else {"pairs": labels_of(self.pairs)}
+        present["captions"].update(self._own_queries)
+        sets = {} if files.test_captions or not self._pairs else {"pairs": labels_of(self._pairs)}
         sets |= {
             _BENCHMARK_NAMES.get(name, name) if files.test_captions else name: own for name, own in files.sets.items()
         }
@@ -95,7 +109,7 @@ class Evaluation:
                 image in present["images"] and caption in present["captions"] for image, caption in files.further
             ):
                 raise PairsiftError("No pair in --positives is of this dataset. Check that they share their ids.")
-            sets["expanded"] = labels_of([*self.pairs, *files.further])
+            sets["expanded"] = labels_of([*self._pairs, *files.further])
         for name, labels in sets.items():
             absent = sum(len(labels[kind].keys() - present[kind]) for kind in MODALITIES)
             if absent == sum(map(len, labels.values())):
@@ -109,24 +123,26 @@ class Evaluation:
         return sets
 
     def _side(self, modality: Modality) -> _Side:
-        table, vectors = all_items(self._dataset, modality)
+        ids = [name for row in self.rows if (name := row[modality == "captions"]) is not None]
+        if not ids:
+            return _Side([], np.zeros(0, np.float32))
+        table, vectors = all_items(self._dataset, modality, None if self._files.slice is None else ids)
         rows = table.select(["key", "image_id", "caption_id", "caption"]).to_pylist()
         if modality == "captions" and self._options.prompt:
-            rows = [row | {"caption": self._prompted(row["caption"])} for row in rows]
-            vectors = self._embed([row["caption"] for row in rows]).astype(np.float16)
+            rows = [row | {"caption": self._options.prompted(row["caption"])} for row in rows]
+            vectors = embed_texts(self._dataset.model, self._options, [row["caption"] for row in rows]).astype(
+                np.float16
+            )
         items = list(map(partial(item_of, pairs=self._ranker.pairs), rows, [modality] * len(rows), vectors))
         correction = self._correction(modality)
         return _Side(items, correction.penalties(vectors) if correction else np.zeros(len(items), np.float32))
 
-    def _prompted(self, caption: str) -> str:
-        prompt = self._options.prompt or ""
-        return prompt.replace("{}", caption) if "{}" in prompt else f"{prompt.rstrip()} {caption}"
-
-    def _embed(self, captions: list[str]) -> Floats:
-        from pairsift.curation.encoders.encoder import encoder_of
-        from pairsift.curation.shards.embedding import embed_captions
-
-        return embed_captions(encoder_of(self._dataset.model, self._options), captions)
+    @cached_property
+    def _embedded_queries(self) -> list[Item]:
+        if not (texts := [self._options.prompted(name.removeprefix(OWN_QUERY)) for name in self._own_queries]):
+            return []
+        vectors = embed_texts(self._dataset.model, self._options, texts).astype(np.float16)
+        return list(map(Item, self._own_queries, vectors, texts))
 
     def _correction(self, among: Modality) -> Correction | None:
         """From the bank's pairs, less every image that shares its bytes, its id and URL, or a caption with ours."""
@@ -151,7 +167,8 @@ class Evaluation:
         for kind in MODALITIES:
             gallery = sides[OTHER[kind]]
             position = {item.name: row for row, item in enumerate(gallery.items)}
-            queries = [item for item in sides[kind].items if any(item.name in labels[kind] for labels in sets.values())]
+            asking = [*sides[kind].items, *(self._embedded_queries if kind == "captions" else ())]
+            queries = [item for item in asking if any(item.name in labels[kind] for labels in sets.values())]
             for query, row in zip(queries, self._rankings(queries, gallery, OTHER[kind]), strict=True):
                 for name, labels in sets.items():
                     if positives := labels[kind].get(query.name):
@@ -188,12 +205,21 @@ class Evaluation:
             yield from np.subtract(block, gallery.penalties, out=block) if gallery.penalties.any() else block
 
     def _summary(self, name: str, scores: Scores, images: _Side, own: dict[str, list[str]]) -> BenchmarkResult:
-        number = {item.name: row for row, item in enumerate(images.items)}
+        # A query of the user's belongs to no image, so it is resampled by itself.
+        units = (
+            [item.name for item in images.items]
+            if any(own.keys() & scores[name, "captions"]) or scores[name, "images"]
+            else []
+        )
+        number = {
+            unit: row
+            for row, unit in enumerate([*units, *filter(scores[name, "captions"].__contains__, self._own_queries)])
+        }
         result: BenchmarkResult = {"t2i": None, "i2t": None, "rsum": None}
         resamples = []
         for kind, direction in DIRECTION.items():
             if found := scores[name, kind]:
-                owners = [number[query if kind == "images" else own[query][0]] for query in found]
+                owners = [number[own[query][0] if kind == "captions" and query in own else query] for query in found]
                 result[direction], recall_sums = summarise(list(found.values()), owners, len(number))
                 resamples.append(recall_sums)
         if len(resamples) == len(DIRECTION):

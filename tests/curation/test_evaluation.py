@@ -1,16 +1,19 @@
 import json
 import os
+import re
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import pairsift
 from pairsift import PairsiftError
 from pairsift.curation.evaluation.metrics import ranks_of, score_query
+from pairsift.schemas.options import DEFAULT_MODEL
 from tests.support.commands import run
-from tests.support.data import SHARED, write_list
+from tests.support.data import SHARED, lay, photo, write_list
 from tests.support.eccv import ECCV_LABELS, by_eccv_caption, largest_difference
 from tests.support.embeddings import coco_like, dataset_of, synthetic
 
@@ -78,3 +81,42 @@ def test_flickr8k_gives_the_published_recalls(tmp_path):
     result = pairsift.eval(tmp_path / "out")
     found = [result[way][f"r@{k}"] for way in ("t2i", "i2t") for k in (1, 5, 10)]
     assert found == pytest.approx([54.04, 80.84, 88.86, 71.3, 91.2, 96.6], abs=0.5)
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs SugarCrepe's files and COCO's photos")
+def test_sugarcrepe_agrees_with_open_clip(tmp_path):
+    import open_clip
+    import torch
+
+    pairsift.curate(SHARED / "coco/images", tmp_path / "coco", precision="fp32")
+    found = pairsift.eval(tmp_path / "coco", sugarcrepe=SHARED / "sugarcrepe")["sugarcrepe"]
+    model, _, prepare = open_clip.create_model_and_transforms(DEFAULT_MODEL)
+    tokenizer = open_clip.get_tokenizer(DEFAULT_MODEL)
+
+    @torch.no_grad()
+    def is_right(entry):
+        image = model.eval().encode_image(prepare(Image.open(SHARED / "coco/images" / entry["filename"]))[None])[0]
+        right, wrong = (
+            model.encode_text(tokenizer([entry["caption"], entry["negative_caption"]]), normalize=True) @ image
+        )
+        return bool(right > wrong)
+
+    assert len(found) == 7
+    for kind in ("add_att", "replace_att", "swap_att", "swap_obj"):
+        entries = json.loads((SHARED / f"sugarcrepe/{kind}.json").read_text()).values()
+        assert found[kind]["accuracy"] == pytest.approx(100 * np.mean(list(map(is_right, entries))))
+
+
+def test_sugarcrepe_counts_a_tie_as_wrong_and_says_what_is_absent(tmp_path, capsys):
+    pairsift.curate(lay(tmp_path / "photos", {"val/Cat.PNG": photo()}), dataset := tmp_path / "dataset")
+    cases = {"swap": [("cat.png", "a cat", "a bus"), ("cat.png", "a cat", "A  cat")], "add": [("dog.jpg", "a", "b")]}
+    for kind, entries in cases.items():
+        rows = {
+            n: dict(zip(("filename", "caption", "negative_caption"), own, strict=True)) for n, own in enumerate(entries)
+        }
+        lay(tmp_path / "data", {f"{kind}.json": json.dumps(rows)})
+    printed = run(capsys, "eval", dataset, "--sugarcrepe", tmp_path / "data")[1]
+    assert re.search(r"swap +2 +50.0", printed)
+    assert "1 of 3 entries are not in the dataset" in printed
+    with pytest.raises(PairsiftError, match="not one of SugarCrepe's"):
+        pairsift.eval(dataset, sugarcrepe=dataset / "manifest.json")
