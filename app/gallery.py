@@ -109,7 +109,7 @@ class Gallery:
                 batch = [queries[position] for position in positions[start : start + _QUERIES_AT_A_TIME]]
                 vectors = self.embed(batch)
                 items = list(map(_item, batch, vectors)) if self._options.rerank else None
-                found = self._search(vectors, items, kind, among, k, _conditions(where), exact)
+                found = self._search(vectors, items, kind, among, k, where=where, exact=exact)
                 hits.update(zip(positions[start:], found, strict=False))
         return [hits[position] for position in range(len(queries))]
 
@@ -137,7 +137,7 @@ class Gallery:
         lengths = np.linalg.norm(queries, axis=1, keepdims=True)
         if queries.shape[1:] != (dimensions,) or not (np.isfinite(lengths) & (lengths > 0)).all():
             raise PairsiftError(f"A query must be {dimensions} finite numbers, not all zero.")
-        return self._search(queries / lengths, None, kind, among, k, _conditions(where), exact)
+        return self._search(queries / lengths, None, kind, among, k, where=where, exact=exact)
 
     def embed(self, queries: Sequence[Query]) -> Vectors:
         """Embed queries with the dataset's model. Returns an array with a unit vector in each row.
@@ -178,8 +178,13 @@ class Gallery:
         """Apply `read` to `ranker`, again if need be, so that it sees one state of a dataset that is being revised."""
         return self._rankers.read(read)
 
-    def _search(self, *query: Any) -> list[list[Hit]]:
-        return self._rankers.read(lambda ranker: ranker.search(*query))
+    def _search(self, *query: Any, where: str | Sequence[str] | None, exact: bool) -> list[list[Hit]]:
+        conditions = list(filter(None, [where] if isinstance(where, str) else where or ()))
+        return self._rankers.read(
+            lambda ranker: ranker.search(
+                *query, mask=ranker.columns.matching(conditions) if conditions else None, exact=exact
+            )
+        )
 
     def _encoder_of(self, model: ModelRecord) -> Encoder:
         """The folder may have been made anew with another model."""
@@ -191,10 +196,6 @@ class Gallery:
 def _check(k: int, *modalities: str) -> None:
     if not 1 <= k <= MAX_HITS or not set(modalities) <= set(MODALITIES):
         raise PairsiftError(f"-k must be from 1 to {MAX_HITS:,}, and --among images or captions.")
-
-
-def _conditions(where: str | Sequence[str] | None) -> list[str]:
-    return list(filter(None, [where] if isinstance(where, str) else where or ()))
 
 
 def _item(query: Query, vector: Vectors) -> Item:

@@ -46,7 +46,12 @@ class Browser:
             self.cards_at(self.dataset.shard_starts[:-1], ["similarity"])
             self.ordinal_of(self.pairs.rows_at(np.array([0]))[0]["key"])
             self.ranker.search(
-                np.eye(1, self.dataset.dimensions, dtype=np.float32), None, "captions", "images", 1, ["true"]
+                np.eye(1, self.dataset.dimensions, dtype=np.float32),
+                None,
+                "captions",
+                "images",
+                1,
+                mask=self.matching([]),
             )
 
     def image_version(self, key: str) -> str:

@@ -14,7 +14,7 @@ from pairsift.curation.index.searching import PairFilter, Searcher
 from pairsift.curation.io.files import location
 from pairsift.curation.ranking.loading import load_reranker
 from pairsift.curation.ranking.reranker import Item, Reranker
-from pairsift.curation.store.column_cache import ColumnCache
+from pairsift.curation.store.column_cache import ColumnCache, Mask
 from pairsift.curation.store.lookup import PairLookup
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
@@ -67,12 +67,13 @@ class Ranker:
         kind: Modality,
         among: Modality,
         k: int,
-        where: Sequence[str] = (),
+        *,
+        mask: Mask | None = None,
         exact: bool = False,
     ) -> list[list[Hit]]:
         """Penalties and rerankers apply between texts and images. Any other search is ranked by the cosine."""
         searcher = self.searcher(among, corrected=kind != among)
-        only = PairFilter(self.columns.matching(where), self.columns.item_numbers(among), self.pairs) if where else None
+        only = None if mask is None else PairFilter(mask, self.columns.item_numbers(among), self.pairs)
         if kind == among or not self.reranker:
             return cast(list[list[Hit]], searcher.search(vectors, kind, k, only, exact))
         if queries is None:
