@@ -1,5 +1,6 @@
 """`serve`: the search page and clip-retrieval's service."""
 
+import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
@@ -8,6 +9,7 @@ from fastapi import FastAPI
 from pairsift.gallery import Gallery
 from pairsift.schemas.gallery_options import ServeOptions
 from pairsift.schemas.options import FetchOptions
+from pairsift.server.guards import Guards, is_loopback
 from pairsift.server.knn_routes import knn_routes
 from pairsift.server.page_routes import page_routes
 from pairsift.server.running import run
@@ -29,4 +31,6 @@ def serve_gallery(gallery: Gallery, options: ServeOptions, on_ready: Callable[[s
     app.include_router(knn_routes(service))
     app.include_router(search_routes(service))
     app.include_router(page_routes(service))
-    run(app, "gallery.html", options, on_ready)
+    token = None if is_loopback(options.host) else secrets.token_urlsafe(24)
+    app.add_middleware(Guards, token=token)
+    run(app, "gallery.html", options, lambda address: on_ready(f"{address}?token={token}" if token else address))

@@ -4,13 +4,12 @@ import ipaddress
 import secrets
 from urllib.parse import urlsplit
 
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MAX_REQUEST_BYTES = 48_000_000
-_COOKIE = "pairsift-token"
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -31,9 +30,11 @@ def refusal(status: int, message: str) -> Response:
     return JSONResponse({"error": message}, status)
 
 
-class Guards:
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app, self._token = app, token
+class Limits:
+    """For every server: a cap on requests, and headers that keep its pages to themselves."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -41,12 +42,28 @@ class Guards:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
+        handler, headers = self._app, Headers(raw=scope.get("headers", []))
+        if "transfer-encoding" in headers or not (length := headers.get("content-length", "0")).isdecimal():
+            handler = refusal(413, "A request must state its length.")
+        elif int(length) > MAX_REQUEST_BYTES:
+            handler = refusal(413, f"That is too large. The limit is {MAX_REQUEST_BYTES // 10**6} MB.")
+        await handler(scope, receive, send_with_headers)
+
+
+class Guards:
+    """For a server that trusts whoever is on its machine, or else holds its token in a cookie."""
+
+    def __init__(self, app: ASGIApp, token: str | None) -> None:
+        self._app, self._token = app, token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         handler = self._objection(HTTPConnection(scope)) if scope["type"] == "http" else None
-        await (handler or self._app)(scope, receive, send_with_headers)
+        await (handler or self._app)(scope, receive, send)
 
     def _objection(self, request: HTTPConnection) -> Response | None:
         headers = request.headers
-        host, length = headers.get("host", ""), headers.get("content-length", "0")
+        host = headers.get("host", "")
+        cookie = f"pairsift-token-{request.scope['server'][1]}"  # a browser shares cookies between a host's ports
         try:
             name, origin = urlsplit(f"//{host}").hostname, urlsplit(headers.get("origin", f"//{host}")).netloc
         except ValueError:
@@ -57,19 +74,15 @@ class Guards:
         opens_page = request.scope["path"] == "/" and headers.get("sec-fetch-dest") == "document"
         if origin != host or (headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and not opens_page):
             return refusal(403, "Requests from other sites are refused.")
-        if "transfer-encoding" in headers or not length.isdecimal():
-            return refusal(413, "A request must state its length.")
-        if int(length) > MAX_REQUEST_BYTES:
-            return refusal(413, f"That is too large. The limit is {MAX_REQUEST_BYTES // 10**6} MB.")
-        if self._token is None or self._is_token(request.cookies.get(_COOKIE)):
+        if self._token is None or self._is_token(request.cookies.get(cookie)):
             return None
         if self._is_token(headers.get("authorization", "").removeprefix("Bearer ")):
             return None
         if self._is_token(request.query_params.get("token")):
             if request.scope["path"] != "/":
                 return None
-            response = RedirectResponse("/")
-            response.set_cookie(_COOKIE, self._token, httponly=True)
+            response = RedirectResponse(f"/?{request.url.remove_query_params('token').query}".removesuffix("?"))
+            response.set_cookie(cookie, self._token, httponly=True)
             return response
         return refusal(401, "Open the address, with its token, that the server printed.")
 

@@ -1,6 +1,5 @@
-"""Running a FastAPI application behind the guards, for the gallery and the annotation page alike."""
+"""Running a FastAPI application for the gallery and the annotation page alike."""
 
-import secrets
 import socket
 import threading
 import time
@@ -8,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
@@ -16,7 +15,7 @@ from pydantic import ValidationError
 
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import ListenOptions
-from pairsift.server.guards import Guards, is_loopback, refusal
+from pairsift.server.guards import Limits, refusal
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -25,6 +24,8 @@ def _explain(_: Request, error: Exception) -> Response:
     if isinstance(error, ValidationError | RequestValidationError):
         problem = error.errors()[0]
         return refusal(400, f"{'.'.join(map(str, problem['loc'])) or 'body'}: {problem['msg']}.")
+    if isinstance(error, HTTPException):
+        return refusal(error.status_code, error.detail)
     if isinstance(error, OSError):
         return refusal(500, f"The server cannot use its files ({error.strerror}).")
     return (
@@ -36,7 +37,7 @@ def _explain(_: Request, error: Exception) -> Response:
 
 def run(app: FastAPI, page: str, options: ListenOptions, on_ready: Callable[[str], object]) -> None:
     """Serve until interrupted, with `page` at the root."""
-    for kind in (PairsiftError, KeyError, OSError, ValidationError, RequestValidationError):
+    for kind in (HTTPException, PairsiftError, KeyError, OSError, ValidationError, RequestValidationError):
         app.add_exception_handler(kind, _explain)
     app.add_api_route("/", lambda: FileResponse(_STATIC / page))
     app.mount("/", StaticFiles(directory=_STATIC))
@@ -49,18 +50,15 @@ def run(app: FastAPI, page: str, options: ListenOptions, on_ready: Callable[[str
         ) from None
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        token = None if is_loopback(options.host) else secrets.token_urlsafe(24)
         host = {"0.0.0.0": socket.gethostname(), "::": socket.gethostname()}.get(options.host, options.host)
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
-        config = uvicorn.Config(
-            Guards(app, token), log_level="warning", access_log=False, ws="none", proxy_headers=False
-        )
+        config = uvicorn.Config(Limits(app), log_level="warning", access_log=False, ws="none", proxy_headers=False)
         server = uvicorn.Server(config)
         # In a thread, so that it also runs in a notebook, whose own event loop is busy.
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
-            on_ready(f"{address}?token={token}" if token else address)
+            on_ready(address)
             while thread.is_alive():
                 time.sleep(0.2)
         finally:

@@ -83,6 +83,8 @@ def test_the_command_line(dataset, capsys):
         run(capsys, "search", dataset, "--queries", dataset.parent / "queries.txt", "-k", 1, "--json")[1]
     )
     assert [(hit["query"], hit["url"]) for hit in batch] == [("a cat", "chelsea.png"), ("rocket.jpg", "rocket.jpg")]
+    sheet = write_list(dataset.parent / "queries.csv", [(1, "a cat, asleep")], ("No.", "Query"))
+    assert pairsift.search(dataset, queries=sheet, k=1)[0]["query"] == "a cat, asleep"
     assert "exact" in run(capsys, "index", dataset)[1]
 
 
@@ -167,11 +169,14 @@ def test_nothing_else_is_served_and_no_sql_is_run(address):
         ("", None, 401),
         ("token=wrong", None, 401),
         ("token=right", None, 307),
-        ("", (b"cookie", b"pairsift-token=right"), None),
+        ("", (b"cookie", b"pairsift-token-80=right"), None),
+        ("", (b"cookie", b"pairsift-token-81=right"), 401),
         ("", (b"authorization", b"Bearer right"), None),
     ],
 )
 def test_off_loopback_a_token_is_needed(query, header, status):
     headers = [(b"host", b"server.test"), *([header] if header else [])]
-    request = HTTPConnection({"type": "http", "path": "/", "query_string": query.encode(), "headers": headers})
+    request = HTTPConnection(
+        {"type": "http", "server": ("::", 80), "path": "/", "query_string": query.encode(), "headers": headers}
+    )
     assert getattr(Guards(None, "right")._objection(request), "status_code", None) == status
