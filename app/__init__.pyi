@@ -11,7 +11,7 @@ from pairsift.gallery import Gallery as _Gallery
 from pairsift.schemas.columns import ColumnSummary
 from pairsift.schemas.dataset_options import CheckReport, ExportSummary, RemovalSummary, ReportPaths, SelectionPreview
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.evaluation import AdapterRecord, Comparison, EvalResult
+from pairsift.schemas.evaluation import AdapterRecord, Comparison, EvalResult, SugarCrepeComparison, SugarCrepeResult
 from pairsift.schemas.hits import Hit
 from pairsift.schemas.index import IndexReport
 from pairsift.schemas.inputs import TableInput
@@ -430,6 +430,7 @@ def eval(
     *,
     positives: str | PathLike[str] | None = None,
     prompt: str | None = None,
+    sugarcrepe: str | PathLike[str] | None = None,
     model: str | None = None,
     device: str = "auto",
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto",
@@ -438,13 +439,14 @@ def eval(
     rerank: str | PathLike[str] | None = None,
     depth: int = 32,
     blend: float = 1,
-) -> EvalResult | Comparison:
+) -> EvalResult | Comparison | SugarCrepeResult | SugarCrepeComparison:
     """Measure text-to-image and image-to-text retrieval on a dataset's pairs.
 
     Args:
         datasets: One dataset, or several with the same pairs embedded by different models.
         positives: More labels: ECCV Caption's folder, the output of `verify import`, or a table of pairs.
         prompt: Text to put before each caption, or around it, as in 'a photo of {}'.
+        sugarcrepe: Measure accuracy on SugarCrepe instead of retrieval: its data folder, or one of its files.
         model: The path of the dataset's model. Needed only if that was a local file or folder.
         device: cpu, cuda or cuda:N. auto uses a GPU if there is one.
         precision: The model's floating-point type. auto picks the fastest, and fp32 is the reference.
@@ -457,7 +459,8 @@ def eval(
 
     Returns:
         For one dataset, a dict with the metrics under `t2i` and `i2t`, and their `rsum`. For several, a dict with
-        each one's result under `datasets`, and the agreement between the metrics under `kendall_tau`.
+        each one's result under `datasets`, and the agreement between the metrics under `kendall_tau`. With
+        `sugarcrepe`, a result has the accuracy for each kind under that name, and their `mean`.
 
     Example:
         >>> print(pairsift.eval("dataset")["t2i"]["r@1"])
@@ -997,14 +1000,15 @@ def verify_export(
     datasets: str | PathLike[str] | Sequence[str | PathLike[str]],
     output: str | PathLike[str],
     *,
-    queries: int = 100,
+    queries: int | str | PathLike[str] = 100,
+    where: str | Sequence[str] | None = None,
     top: int = 5,
     judgements: int = 3,
     known: str | PathLike[str] | Sequence[str | PathLike[str]] = [],
     seed: int = 0,
-    image_url: str | None = None,
     audit: bool = False,
     pairs: int = 1000,
+    by: str = "similarity",
     model: str | None = None,
     device: str = "auto",
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto",
@@ -1023,14 +1027,16 @@ def verify_export(
     Args:
         datasets: One dataset, or several with the same pairs embedded by different models.
         output: The batch's folder. Give annotators only its subfolder `for-annotators`.
-        queries: The number of captions, and of images, to sample as queries.
+        queries: The number of captions, and of images, to sample as queries. Or a file of your own text
+            queries, one on each line.
+        where: Use only the pairs that meet an SQL condition. Several all apply.
         top: The number of hits that each model proposes for a query.
-        judgements: The number of people who judge each pair.
+        judgements: A pair is settled once one answer leads by a majority of this many people.
         known: Labels that you already have. Their pairs are not asked about again.
         seed: The random seed of the sample and of the tasks' order.
-        image_url: For Mechanical Turk, the URL at which you will host the images folder.
         audit: Sample the dataset's own pairs at all scores instead, in order to choose a threshold.
         pairs: The number of pairs to sample for audit.
+        by: For audit, the score: a column, or SQL such as -nsfw.
         model: The path of the dataset's model. Needed only if that was a local file or folder.
         device: cpu, cuda or cuda:N. auto uses a GPU if there is one.
         precision: The model's floating-point type. auto picks the fastest, and fp32 is the reference.
@@ -1057,8 +1063,10 @@ def verify_import(
     answers: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
     *,
     output: str | PathLike[str],
-    aggregate: Literal["majority", "dawid-skene"] = "majority",
     strict: bool = False,
+    aggregate: Literal["majority", "dawid-skene"] = "majority",
+    trust: str | Sequence[str] = [],
+    distrust: str | Sequence[str] = [],
     precision: float = 0.9,
 ) -> ImportReport:
     """Turn annotators' answers into labels that `eval` can use.
@@ -1067,12 +1075,15 @@ def verify_import(
         batch: A folder made by `verify_export`. Answers given on the built-in page are always read from it.
         answers: Further files of answers: filled-in spreadsheets, or an annotation tool's exports.
         output: The folder for the labels. Answers from earlier imports into it are kept.
-        aggregate: How several answers about a pair are combined into one label.
         strict: Count only 'fully yes' as positive, and not 'partly yes'.
+        aggregate: How several answers about a pair are combined into one label.
+        trust: Count this annotator's answers, whatever the screening found.
+        distrust: Set this annotator's answers aside, whatever the screening found.
         precision: For an audit, the share of kept pairs that must be correct.
 
     Returns:
-        A dict with the numbers of labels, the annotators' agreement and each one's record.
+        A dict with the numbers of labels, the annotators' agreement and each one's record. If nobody can be
+        trusted, `labelled` is 0.
 
     Example:
         >>> pairsift.verify_import("batch", ["ann.csv", "bo.csv"], output="labels")
@@ -1083,17 +1094,27 @@ def verify_serve(
     batch: str | PathLike[str],
     on_ready: Callable[[str], object] | None = None,
     *,
+    strict: bool = False,
     host: str = "127.0.0.1",
     port: int = 8765,
+    annotator: str | Sequence[str] = [],
+    public_url: str | None = None,
+    completion_code: str | None = None,
+    quota: int = 100,
 ) -> None:
-    """Serve the page on which annotators answer a batch, until interrupted.
+    """Serve the page on which annotators answer a batch, and a page of their progress, until interrupted.
 
     Args:
-        batch: A folder made by `verify_export`. The answers are saved in it.
-        on_ready: Is called with the page's address. By default, the address is printed.
+        batch: A folder made by `verify_export`. The answers are saved in it, and all links in `key/links.json`.
+        on_ready: Is called with the first annotator's link. By default, all the links are printed.
+        strict: Count only 'fully yes' as positive, and not 'partly yes'.
         host: The address to listen on. Except on loopback, visitors need the token that is printed.
         port: The port to listen on. 0 picks a free one.
+        annotator: Make a link for this annotator. The progress page can make more.
+        public_url: The address at which annotators reach the server's proxy.
+        completion_code: Make an open link, which takes a participant's id and ends by showing this code.
+        quota: The number of pairs that each participant of the open link judges.
 
     Example:
-        >>> pairsift.verify_serve("batch", port=8000)
+        >>> pairsift.verify_serve("batch", annotator=["ann", "bo"], port=8000)
     """

@@ -54,6 +54,7 @@ Conditions = Annotated[str | None, BeforeValidator(all_of), REPEATABLE, Accepts(
 _AS_LIST = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value] if value else [])
 # The same, for a command that tells them apart.
 ConditionList = Annotated[list[str], _AS_LIST, Accepts(str | Sequence[str] | None, "SQL")]
+Names = Annotated[list[str], _AS_LIST, Accepts(str | Sequence[str], "NAME")]
 
 
 def flag(name: str) -> str:

@@ -28,19 +28,28 @@ class PairToJudge(TypedDict):
     proposals: NotRequired[list[Proposal]]
     # For an audit, the band of scores that it was sampled from.
     stratum: NotRequired[int]
+    # What annotators see.
+    image: NotRequired[str]
+    caption: NotRequired[str]
+    # The pair that the label is about, if the dataset has it; and the first pairs with the image and the caption.
+    uid: NotRequired[str | None]
+    image_uid: NotRequired[str]
+    caption_uid: NotRequired[str | None]
 
 
 class TaskItem(PairToJudge):
-    task: str
+    # None for a candidate that looks the same as another, and takes that one's answers.
+    task: str | None
     item: str
-    image: str
-    caption: str
 
 
 class LabelledItem(TaskItem):
     answers: list[int]
     lenient: bool | None
     strict: bool | None
+    # One of those two, as the import chose.
+    label: bool | None
+    settled: bool
 
 
 class ShownItem(TypedDict):
@@ -49,22 +58,35 @@ class ShownItem(TypedDict):
     item: str
     image: str
     caption: str
-    answer: int | None
 
 
-class ShownTask(TypedDict):
+class Work(TypedDict):
+    """What an annotator's page shows. Nothing in it tells a known pair from a candidate."""
+
+    annotator: str
+    status: Literal["working", "waiting", "done", "stopped"]
     items: list[ShownItem]
-    finished: int
-    wanted: int
+    answered: int
+    # An estimate.
+    left: int
+    # The item whose answer can be taken back.
+    last: str | None
+    # Why the last request changed nothing.
+    notice: str | None
 
 
 class AnnotatorRecord(TypedDict):
     annotator: str
-    tasks_passed: int
-    tasks_set_aside: int
+    # Only a trusted annotator's answers count. An unclear one has yet to show whether they look.
+    status: Literal["trusted", "unclear", "set aside"]
+    trusted: bool
+    why: str
+    answers: int
     known_right: int
     known_wrong: int
-    trusted: bool
+    # Of the candidates that others' answers settle, how many they answered, and how many in the same way.
+    compared: int
+    agreed: int
 
 
 class Agreement(TypedDict):
@@ -79,6 +101,7 @@ ProposerBias = TypedDict(
 
 
 class Audit(TypedDict):
+    by: str
     target: float
     threshold: float | None
     # Each has a `threshold`, the `precision` with its interval from `low` to `high`, and the `yield`.
@@ -90,11 +113,25 @@ class ImportReport(TypedDict):
     candidates: int
     labelled: int
     positive: int
+    # Pairs that need a further judgement, and those of them whose answers tie.
+    in_doubt: int
+    tied: int
     tasks_again: int
     agreement: Agreement
     problems: list[str]
     annotators: list[AnnotatorRecord]
-    tasks_set_aside: int
+    answers_set_aside: int
     known_pairs_set_aside: int
+    # Those known pairs, which trusted annotators contradict.
+    arguable: list[ShownItem]
     audit: NotRequired[Audit]
     bias: NotRequired[list[ProposerBias]]
+
+
+class ServedLinks(TypedDict):
+    """`url` is the first annotator's link, or else the open one."""
+
+    url: str
+    progress: str
+    annotators: dict[str, str]
+    open: str | None

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 
-from pairsift.calls import Inputs, announce, names, showing_progress, user_errors
+from pairsift.calls import Inputs, names, showing_progress, user_errors
 from pairsift.curation.io.files import expand, location
 from pairsift.schemas.base import PathLike
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.gallery_options import ListenOptions
-from pairsift.schemas.verification import AnswerOptions, BatchOptions, BatchRecord
-from pairsift.schemas.verification_rows import ImportReport
+from pairsift.schemas.verification import AnnotationOptions, AnswerOptions, BatchOptions, BatchRecord
+from pairsift.schemas.verification_rows import ImportReport, ServedLinks
 from pairsift.signatures import takes_options
 
 
@@ -36,22 +35,31 @@ def verify_export(datasets: Inputs, output: PathLike, options: BatchOptions) -> 
         return export_batch(opened, location(output), options, progress)
 
 
-@takes_options(ListenOptions)
-def verify_serve(batch: PathLike, on_ready: Callable[[str], object] | None = None, *, options: ListenOptions) -> None:
-    """Serve the page on which annotators answer a batch, until interrupted.
+@takes_options(AnnotationOptions)
+def verify_serve(
+    batch: PathLike, on_ready: Callable[[str], object] | None = None, *, options: AnnotationOptions
+) -> None:
+    """Serve the page on which annotators answer a batch, and a page of their progress, until interrupted.
 
     Args:
-        batch: A folder made by `verify_export`. The answers are saved in it.
-        on_ready: Is called with the page's address. By default, the address is printed.
+        batch: A folder made by `verify_export`. The answers are saved in it, and all links in `key/links.json`.
+        on_ready: Is called with the first annotator's link. By default, all the links are printed.
 
     Example:
-        >>> pairsift.verify_serve("batch", port=8000)
+        >>> pairsift.verify_serve("batch", annotator=["ann", "bo"], port=8000)
     """
     from pairsift.curation.verification.batch import Batch
     from pairsift.server.annotation_app import serve_batch
 
     with user_errors():
-        serve_batch(Batch(location(batch)), options, on_ready or announce)
+        serve_batch(Batch(location(batch)), options, (lambda links: on_ready(links["url"])) if on_ready else _announce)
+
+
+def _announce(links: ServedLinks) -> None:
+    lines = [f"Link for {name}: {link}" for name, link in links["annotators"].items()]
+    lines += [f"Open link for participants: {links['open']}"] if links["open"] else []
+    print(*lines, f"Progress, and more links (keep this one to yourself): {links['progress']}", sep="\n")
+    print("The links stay valid after a restart. Ctrl-C stops the server.", flush=True)
 
 
 @takes_options(AnswerOptions)
@@ -64,7 +72,8 @@ def verify_import(batch: PathLike, answers: Inputs = (), *, output: PathLike, op
         output: The folder for the labels. Answers from earlier imports into it are kept.
 
     Returns:
-        A dict with the numbers of labels, the annotators' agreement and each one's record.
+        A dict with the numbers of labels, the annotators' agreement and each one's record. If nobody can be
+        trusted, `labelled` is 0.
 
     Example:
         >>> pairsift.verify_import("batch", ["ann.csv", "bo.csv"], output="labels")

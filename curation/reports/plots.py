@@ -61,7 +61,7 @@ def precision_curve(points: Sequence[dict[str, float]], target: float, threshold
     with _plot(output := io.StringIO(), "threshold", "", threshold) as axes:
         axes.fill_between(column["threshold"], column["low"], column["high"], color=BLUE, alpha=0.2, linewidth=0)
         axes.plot(column["threshold"], column["precision"], color=BLUE, label="precision, with its 95% band")
-        axes.plot(column["threshold"], column["yield"], color=ORANGE, label="yield")
+        axes.plot(column["threshold"], column["yield"], color=ORANGE, label="share kept")
         axes.axhline(target, color=GREY, linewidth=1)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     return output.getvalue()

@@ -1,21 +1,20 @@
-"""Reading answers: the built-in page's log, Label Studio's export, MTurk's results and filled-in sheets."""
+"""Reading answers: the built-in page's log, Label Studio's export and filled-in sheets."""
 
 import re
 import unicodedata
 from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from pairsift.curation.sources.sheets import find_records, read_lines
 from pairsift.curation.verification.handouts import SHEET
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.verification import SCALE, TASK_SIZE
+from pairsift.schemas.verification import SCALE
 
 PAGE = "page"
-_NUMBERS = range(1, TASK_SIZE + 1)
 _SPELLINGS = {
     spelling: number for number, words in SCALE.items() for spelling in (f"{number}", words, f"{number} {words}")
 }
@@ -34,6 +33,10 @@ class LogEntry(BaseModel):
     item: str = Field(max_length=100)
     # Null takes an answer back.
     answer: int | None = Field(ge=1, le=4)
+    # With no answer: the image could not be seen, or a participant was given the completion code.
+    event: Literal["skipped", "finished"] | None = None
+    # With no item: those that are now held for the annotator.
+    round: list[str] | None = None
 
 
 class _Annotation(BaseModel):
@@ -57,20 +60,24 @@ def _words(answer: str) -> str:
     return " ".join(re.findall(r"[^\s:()]+", re.sub(r"(?<=\d)([.,]0*|\s+-)(?=\s|$)", "", folded(answer))))
 
 
-def read_log(path: Path) -> Answers:
-    answers: Answers = {}
+def log_entries(path: Path) -> Iterator[LogEntry]:
     for line in path.read_bytes().splitlines() if path.exists() else ():
         with suppress(ValidationError):  # a line cut by a kill was never acknowledged
-            entry = LogEntry.model_validate_json(line)
-            answers.pop((folded(entry.annotator), entry.item), None)
-            if entry.answer:
-                answers[folded(entry.annotator), entry.item] = entry.answer, PAGE
+            yield LogEntry.model_validate_json(line)
+
+
+def read_log(path: Path) -> Answers:
+    answers: Answers = {}
+    for entry in log_entries(path):
+        answers.pop((folded(entry.annotator), entry.item), None)
+        if entry.answer:
+            answers[folded(entry.annotator), entry.item] = entry.answer, PAGE
     return answers
 
 
 def read_answers(path: Path, items: Container[str], problems: list[str]) -> Answers:
     """What cannot be used is described in `problems`. A file with nothing usable is an error."""
-    source, given = _open(path, problems)
+    source, given = _open(path)
     answers: Answers = {}
     faults: dict[str, list[str]] = {}
     contradicted = set()
@@ -96,7 +103,7 @@ def read_answers(path: Path, items: Container[str], problems: list[str]) -> Answ
     return {key: answer for key, answer in answers.items() if key not in contradicted}
 
 
-def _open(path: Path, problems: list[str]) -> tuple[str, Iterator[RawAnswer]]:
+def _open(path: Path) -> tuple[str, Iterator[RawAnswer]]:
     if path.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise PairsiftError(f"Cannot read {path}. Save it as CSV or .xlsx.")
     if path.suffix.lower() == ".jsonl" and path.is_file():
@@ -104,14 +111,10 @@ def _open(path: Path, problems: list[str]) -> tuple[str, Iterator[RawAnswer]]:
     lines = read_lines(path)
     if path.suffix.lower() == ".json":
         return "label-studio", _from_label_studio("\n".join(lines), path)
-    records = find_records(lines, ["item", "answer", "annotator", "WorkerId", "Input.item_1"], path)
-    if records and {"workerid", "inputitem1"} <= records[0].keys():
-        return "mturk", _from_mturk(records, path, problems)
+    records = find_records(lines, ["item", "answer", "annotator"], path)
     if records and {"item", "answer"} <= records[0].keys():
         return "sheet", _from_sheet(records, path)
-    raise PairsiftError(
-        f"{path} has no rows under the headers item and answer. Give a sheet, MTurk's results or Label Studio's JSON."
-    )
+    raise PairsiftError(f"{path} has no rows under the headers item and answer. Give a sheet or Label Studio's JSON.")
 
 
 def _from_label_studio(text: str, path: Path) -> Iterator[RawAnswer]:
@@ -135,17 +138,6 @@ def _from_label_studio(text: str, path: Path) -> Iterator[RawAnswer]:
                     yield RawAnswer(
                         "" if user is None else f"label-studio:{user}", str(task.data.get(f"item_{number[1]}")), value
                     )
-
-
-def _from_mturk(records: list[dict[str, str]], path: Path, problems: list[str]) -> Iterator[RawAnswer]:
-    accepted = [record for record in records if record.get("assignmentstatus", "").lower() != "rejected"]
-    if rejected := len(records) - len(accepted):
-        problems.append(f"{path.name}: {rejected:,} assignments that you rejected were left out.")
-    for record in accepted:
-        worker = record["workerid"] and f"mturk:{record['workerid']}"
-        yield from (
-            RawAnswer(worker, record.get(f"inputitem{n}", ""), record.get(f"answeranswer{n}", "")) for n in _NUMBERS
-        )
 
 
 def _from_sheet(records: list[dict[str, str]], path: Path) -> Iterator[RawAnswer]:

@@ -8,17 +8,18 @@ from typing import Any, Final
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pairsift.curation.evaluation.labels import SLICE_FILE
 from pairsift.curation.io.errors import reading
 from pairsift.curation.io.files import atomic_write, atomic_write_text
 from pairsift.curation.io.parquet import read_table
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.verification import BATCH_VERSION, ITEMS, QUERIES, BatchRecord
-from pairsift.schemas.verification_rows import SampledQuery, TaskItem
+from pairsift.schemas.verification_rows import PairToJudge, SampledQuery, ShownItem, TaskItem
 
+LABELS_FILE = "labels.parquet"
 CANDIDATE: Final = "candidate"
 POSITIVE: Final = "positive"
 NEGATIVE: Final = "negative"
-PADDING: Final = "padding"
 
 
 def write_rows(rows: Sequence[Mapping[str, object]], schema: pa.Schema, path: Path) -> None:
@@ -32,10 +33,21 @@ def read_rows(path: Path) -> list[Any]:
     return rows
 
 
+def appearance(pair: PairToJudge) -> tuple[str, str]:
+    """Pairs with other ids can be the same file and the same words."""
+    return pair["image"] or pair["image_id"], " ".join(pair["caption"].split())
+
+
+def shown(item: TaskItem) -> ShownItem:
+    return {"item": item["item"], "image": item["image"], "caption": item["caption"]}
+
+
 class Batch:
     def __init__(self, root: Path) -> None:
         self.root, self.public, self.log = root, root / "for-annotators", root / "answers.jsonl"
         self._key = root / "key"
+        self.slice, self.secret, self.links = self._key / SLICE_FILE, self._key / "secret", self._key / "links.json"
+        self.overrules = root / "overrules.json"
 
     @property
     def is_written(self) -> bool:
@@ -64,6 +76,20 @@ class Batch:
         return {row["item"]: row for row in read_rows(self._key / "items.parquet")}
 
     @cached_property
+    def asked_as(self) -> dict[str, str]:
+        """For each item, the first that looks the same, which stands for it. Padding stands for nothing."""
+        firsts: dict[object, str] = {}
+        return {
+            name: firsts.setdefault((appearance(item), item["role"]), name)
+            for name, item in self.items.items()
+            if item["role"] != "padding"
+        }
+
+    @cached_property
+    def distinct(self) -> list[TaskItem]:
+        return [self.items[name] for name in dict.fromkeys(self.asked_as.values())]
+
+    @cached_property
     def tasks(self) -> dict[str, list[TaskItem]]:
         return by_task(list(self.items.values()))
 
@@ -75,5 +101,6 @@ class Batch:
 def by_task(items: list[TaskItem]) -> dict[str, list[TaskItem]]:
     tasks: dict[str, list[TaskItem]] = {}
     for item in items:
-        tasks.setdefault(item["task"], []).append(item)
+        if item["task"]:
+            tasks.setdefault(item["task"], []).append(item)
     return tasks

@@ -8,9 +8,9 @@ from statistics import fmean
 
 import pyarrow as pa
 
-from pairsift.curation.evaluation.labels import FILE_ENDING, ID_MAP, Labels, labels_of
+from pairsift.curation.evaluation.labels import FILE_ENDING, ID_MAP, SLICE_FILE, Labels, labels_of
 from pairsift.curation.evaluation.metrics import score_query
-from pairsift.curation.io.files import atomic_write_text
+from pairsift.curation.io.files import atomic_write_text, copy_file
 from pairsift.curation.verification.batch import Batch, write_rows
 from pairsift.curation.verification.packing import ids_of, pair_of
 from pairsift.schemas.index import MODALITIES, OTHER, Modality
@@ -29,7 +29,14 @@ def expanded(batch: Batch, added: Sequence[PairToJudge]) -> Labels:
     return labels
 
 
-def write_positives(batch: Batch, added: Sequence[PairToJudge], folder: Path) -> None:
+def write_positives(batch: Batch, added: Sequence[PairToJudge], folder: Path, has_labels: bool) -> None:
+    """With no labels there are no files, so that `eval` cannot report the original pairs as verified."""
+    if not has_labels:
+        for name in ("positives.parquet", ID_MAP, SLICE_FILE, *(f"eccv{ending}" for ending in FILE_ENDING.values())):
+            (folder / name).unlink(missing_ok=True)
+        return
+    if batch.slice.exists():
+        copy_file(batch.slice, folder / SLICE_FILE)
     pairs = {pair_of(query, item): False for query in batch.queries for item in query["positives"]}
     pairs |= dict.fromkeys(map(ids_of, added), True)
     rows = [{"image_id": image, "caption_id": caption, "added": new} for (image, caption), new in sorted(pairs.items())]

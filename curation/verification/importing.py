@@ -1,35 +1,27 @@
 """`verify import`: add answers to those already in a folder, and write everything that follows from all of them."""
 
 import json
+import random
 from collections import Counter
 from pathlib import Path
-from typing import Literal
 
-import pyarrow as pa
+import numpy as np
 
 from pairsift.curation.io.files import atomic_write_text, remove_tree
+from pairsift.curation.sources.columns import listed
 from pairsift.curation.store.claims import claim_folder
-from pairsift.curation.verification.answers import PAGE, Answers, read_answers, read_log
+from pairsift.curation.verification.answers import PAGE, Answers, folded, read_answers, read_log
 from pairsift.curation.verification.audit import precision_by_threshold
-from pairsift.curation.verification.batch import CANDIDATE, Batch, read_rows, write_rows
+from pairsift.curation.verification.batch import CANDIDATE, Batch, read_rows, shown, write_rows
 from pairsift.curation.verification.expanding import proposer_bias, write_positives
 from pairsift.curation.verification.handouts import write_handouts
-from pairsift.curation.verification.packing import LABELS_FILE
-from pairsift.curation.verification.screening import Screening, screen, submissions_of
-from pairsift.curation.verification.voting import Votes, aggregate, agreement, votes_of
+from pairsift.curation.verification.label_tables import write_labels
+from pairsift.curation.verification.packing import into_tasks
+from pairsift.curation.verification.screening import Overrules, Screening, Sheets, read_overrules, screen, sheets_of
+from pairsift.curation.verification.voting import Votes, aggregate, agreement, margin_of, still_wanted, votes_of
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.verification import ANSWERS, ITEMS, LENIENT, STRICT, AnswerOptions
-from pairsift.schemas.verification_rows import AnnotatorRecord, Audit, ImportReport, LabelledItem
-
-_Level = Literal["strict", "lenient"]
-_LABELS = pa.schema(
-    [
-        *(ITEMS.field(name) for name in ("image_id", "caption_id", "proposals")),
-        ("answers", pa.list_(pa.int8())),
-        ("lenient", pa.bool_()),
-        ("strict", pa.bool_()),
-    ]
-)
+from pairsift.schemas.verification import ANSWERS, LENIENT, STRICT, AnswerOptions
+from pairsift.schemas.verification_rows import Audit, ImportReport, LabelledItem
 
 
 def import_answers(batch: Batch, files: list[Path], output: Path, options: AnswerOptions) -> ImportReport:
@@ -37,63 +29,111 @@ def import_answers(batch: Batch, files: list[Path], output: Path, options: Answe
     given = _gathered(batch, files, problems)
     with claim_folder(output, batch=batch.record.batch):
         answers = _merged(given, output / "answers.parquet", problems)
-        submissions = submissions_of(answers, batch)
-        screening = screen(submissions, batch)
-        votes, last_yes = votes_of(submissions, screening, batch), STRICT if options.strict else LENIENT
-        candidates = _labelled(batch, votes, options.aggregate)
-        write_rows(candidates, _LABELS, output / LABELS_FILE)
-        done = screening.judgements(submissions)
-        again = [items for task, items in batch.tasks.items() if done[task] < batch.record.judgements]
-        remove_tree(output / "again")
-        if again:
-            write_handouts(again, output / "again", batch.record.image_url)
-        level: _Level = "strict" if options.strict else "lenient"
-        added = [item for item in candidates if item[level]]
+        sheets = sheets_of(answers, batch)
+        screening = screen(sheets, batch, _overrules(batch, sheets, options))
+        votes, records = votes_of(sheets, screening, batch), list(screening.records.values())
+        wanted = _wanted(batch, votes, options.last_yes)
+        candidates = _labelled(batch, votes, wanted, options)
+        added, labelled = (
+            [item for item in candidates if item["label"]],
+            [own for own in candidates if own["label"] is not None],
+        )
         report: ImportReport = {
             "answers": len(answers),
             "candidates": len(candidates),
-            "labelled": sum(item[level] is not None for item in candidates),
+            "labelled": len(labelled),
             "positive": len(added),
-            "tasks_again": len(again),
-            "agreement": agreement(votes, last_yes),
+            "in_doubt": sum(not item["settled"] for item in candidates),
+            "tied": sum(bool(item["answers"]) and item["label"] is None for item in candidates),
+            "tasks_again": _write_again(batch, wanted, sheets, screening, output / "again"),
+            "agreement": agreement(votes, options.last_yes),
             "problems": problems,
-            "annotators": _annotator_records(screening),
-            "tasks_set_aside": len(screening.failed),
-            "known_pairs_set_aside": len(screening.doubtful),
+            "annotators": records,
+            "answers_set_aside": sum(record["answers"] for record in records if not record["trusted"]),
+            "known_pairs_set_aside": len(screening.arguable),
+            "arguable": [shown(batch.items[name]) for name in screening.arguable],
         }
+        if not any(record["trusted"] for record in records):
+            problems.append("No annotator could be told from one who answers without looking, so there are no labels.")
+        write_labels(batch, candidates, output)
         if batch.record.strata:
-            report["audit"] = _audit(batch, candidates, level, options.precision, output)
+            report["audit"] = _audit(batch, labelled, options.precision, output)
         else:
-            write_positives(batch, added, output)
+            write_positives(batch, added, output, has_labels=bool(labelled))
             report["bias"] = proposer_bias(batch, added)
         atomic_write_text(output / "report.json", json.dumps(report, indent=2))
     return report
 
 
-def _labelled(batch: Batch, votes: Votes, method: str) -> list[LabelledItem]:
-    lenient, strict = (aggregate(votes, last_yes, method) for last_yes in (LENIENT, STRICT))
+def _overrules(batch: Batch, sheets: Sheets, options: AnswerOptions) -> Overrules:
+    """Those made on the progress page, and then the options."""
+    trusted, distrusted = (
+        dict.fromkeys(map(folded, names), rule) for names, rule in ((options.trust, True), (options.distrust, False))
+    )
+    if both := trusted.keys() & distrusted.keys():
+        raise PairsiftError(f"{min(both)!r} is given to both --trust and --distrust. Choose one.")
+    by_folded = {folded(name): name for name in sheets}
+    if unknown := (trusted | distrusted).keys() - by_folded.keys():
+        raise PairsiftError(
+            f"Nobody called {min(unknown)!r} has answered. The annotators are {listed(sorted(sheets))}."
+        )
+    return read_overrules(batch) | {by_folded[name]: rule for name, rule in (trusted | distrusted).items()}
+
+
+def _wanted(batch: Batch, votes: Votes, last_yes: int) -> dict[str, int]:
+    """For each distinct candidate, the further judgements that it needs."""
+    answers = {
+        item["item"]: votes.get(item["item"], {}).values() for item in batch.distinct if item["role"] == CANDIDATE
+    }
+    margins, counts = np.array([(margin_of(own, last_yes), len(own)) for own in answers.values()]).T
+    return dict(zip(answers, still_wanted(margins, counts, batch.record.judgements).tolist(), strict=True))
+
+
+def _write_again(batch: Batch, wanted: dict[str, int], sheets: Sheets, screening: Screening, folder: Path) -> int:
+    """Hand out the pairs in doubt, with the known pairs that fewest have seen. Returns the number of tasks."""
+    remove_tree(folder)
+    if not (people := {name: count for name, count in wanted.items() if count}):
+        return 0
+    seen = Counter(item for sheet in sheets.values() for item in sheet)
+    items = [own for own in batch.distinct if wanted.get(own["item"], 1) and own["item"] not in screening.arguable]
+    items.sort(key=lambda item: seen[item["item"]])
+    write_handouts(tasks := into_tasks(items, random.Random(batch.record.batch)), folder, people)
+    return len(tasks)
+
+
+def _labelled(batch: Batch, votes: Votes, wanted: dict[str, int], options: AnswerOptions) -> list[LabelledItem]:
+    lenient, strict = (aggregate(votes, last_yes, options.aggregate) for last_yes in (LENIENT, STRICT))
+    strict |= {name: False for name, label in lenient.items() if not label}
     return [
         {
-            **item,
+            **batch.items[own],
             "answers": list(votes.get(name, {}).values()),
             "lenient": lenient.get(name),
-            "strict": False if lenient.get(name) is False else strict.get(name),
+            "strict": strict.get(name),
+            "label": (strict if options.strict else lenient).get(name),
+            "settled": not wanted[name],
         }
-        for name, item in batch.items.items()
-        if item["role"] == CANDIDATE
+        for own, name in batch.asked_as.items()
+        if name in wanted
     ]
 
 
 def _gathered(batch: Batch, files: list[Path], problems: list[str]) -> Answers:
     answers = {key: answer for key, answer in read_log(batch.log).items() if key[1] in batch.items}
-    clashes = set()
+    clashes, repeats = set(), Counter[str]()
     for path in (path for path in files if path.resolve() != batch.log.resolve()):
         for key, answer in read_answers(path, batch.items, problems).items():
+            repeats[key[0]] += key in answers and batch.items[key[1]]["role"] == CANDIDATE
             if answers.setdefault(key, answer)[0] != answer[0]:
                 clashes.add(key)
     if clashes:
         problems.append(
             f"{len(clashes):,} answers were left out: files disagree under one name, such as {min(clashes)[0]!r}."
+        )
+    if repeated := +repeats:
+        problems.append(
+            f"{repeated.total():,} pairs were answered again under one name, such as {min(repeated)!r}, and count "
+            "once. Each person needs a name, or a Label Studio account, of their own."
         )
     if not answers:
         raise PairsiftError(
@@ -117,30 +157,15 @@ def _merged(given: Answers, path: Path, problems: list[str]) -> Answers:
     return answers
 
 
-def _annotator_records(screening: Screening) -> list[AnnotatorRecord]:
-    passed, failed = (Counter(annotator for annotator, _ in work) for work in (screening.passed, screening.failed))
-    return [
-        {
-            "annotator": name,
-            "tasks_passed": passed[name],
-            "tasks_set_aside": failed[name],
-            "known_right": known_results[True],
-            "known_wrong": known_results[False],
-            "trusted": name not in screening.distrusted,
-        }
-        for name, known_results in sorted(screening.known_results.items())
-    ]
-
-
-def _audit(batch: Batch, candidates: list[LabelledItem], level: _Level, target: float, output: Path) -> Audit:
+def _audit(batch: Batch, labelled: list[LabelledItem], target: float, output: Path) -> Audit:
     from pairsift.curation.reports.plots import precision_curve
 
     labels: list[list[bool]] = [[] for _ in batch.record.strata]
-    for item in candidates:
-        if (label := item[level]) is not None:
-            labels[item["stratum"]].append(label)
+    for item in labelled:
+        labels[item["stratum"]].append(bool(item["label"]))
     points = precision_by_threshold(batch.record.strata, labels)
     threshold = next((point["threshold"] for point in points if point["low"] >= target), None)
+    (output / "audit.svg").unlink(missing_ok=True)
     if points:
         atomic_write_text(output / "audit.svg", precision_curve(points, target, threshold))
-    return {"target": target, "threshold": threshold, "points": points}
+    return {"by": batch.record.by, "target": target, "threshold": threshold, "points": points}

@@ -1,71 +1,118 @@
-"""Which annotators' work on which tasks counts, judged by the pairs whose answer is known."""
+"""Whose answers count, and why, in words that the researcher can check and overrule."""
 
+import json
 import math
-from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from pairsift.curation.io.files import atomic_write_text
 from pairsift.curation.verification.answers import Answers
 from pairsift.curation.verification.batch import NEGATIVE, POSITIVE, Batch
-from pairsift.curation.verification.packing import PairIds, ids_of
-from pairsift.schemas.verification import LENIENT, TASK_SIZE
+from pairsift.curation.verification.reliability import Responses, assess
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.verification import LENIENT
+from pairsift.schemas.verification_rows import AnnotatorRecord
 
-# One annotator's answers in one task, by item.
-Submissions = dict[tuple[str, str], dict[str, int]]
-_CAREFUL, _ODDS_AGAINST = 0.9, 20
-
-
-@dataclass
-class Screening:
-    passed: set[tuple[str, str]] = field(default_factory=set)
-    failed: set[tuple[str, str]] = field(default_factory=set)
-    # For each annotator: known pairs answered rightly, and wrongly.
-    known_results: dict[str, Counter[bool]] = field(default_factory=dict)
-    distrusted: set[str] = field(default_factory=set)
-    # Known pairs that most annotators failed.
-    doubtful: set[PairIds] = field(default_factory=set)
-
-    def judgements(self, submissions: Submissions) -> Counter[str]:
-        """For each task, the annotators who finished it and passed."""
-        return Counter(task for annotator, task in self.passed if len(submissions[annotator, task]) == TASK_SIZE)
+# For each annotator, their answer to each distinct item.
+Sheets = Mapping[str, Mapping[str, int]]
+# Annotators whom the researcher trusts, or does not.
+Overrules = dict[str, bool]
+# The logarithm of the odds at which someone's own answers are taken to show that they look, or do not.
+CLEAR_EVIDENCE = math.log(20)
+_TRUSTED_FROM, _SETTLED_FROM = 0.95, 0.75
+_KNOWN_SIGN = {POSITIVE: 1, NEGATIVE: -1}
 
 
-def submissions_of(answers: Answers, batch: Batch) -> Submissions:
-    submissions: Submissions = {}
+class Screening(NamedTuple):
+    records: dict[str, AnnotatorRecord]
+    evidence: dict[str, float]
+    # Known items that trusted annotators contradict.
+    arguable: list[str]
+
+
+def sheets_of(answers: Answers, batch: Batch) -> Sheets:
+    sheets: dict[str, dict[str, int]] = {}
     for (annotator, item), (answer, _) in sorted(answers.items()):
-        if item in batch.items:
-            submissions.setdefault((annotator, batch.items[item]["task"]), {})[item] = answer
-    return submissions
+        if item in batch.asked_as:
+            sheets.setdefault(annotator, {}).setdefault(batch.asked_as[item], answer)
+    return sheets
 
 
-def screen(submissions: Submissions, batch: Batch) -> Screening:
-    """Work whose known pairs are not yet answered neither passes nor fails."""
-    results: dict[tuple[str, str], list[tuple[PairIds, bool]]] = {}
-    for (annotator, task), submission in submissions.items():
-        known = [item for item in batch.tasks[task] if item["role"] in (POSITIVE, NEGATIVE)]
-        if all(item["item"] in submission for item in known):
-            results[annotator, task] = [
-                (ids_of(item), (submission[item["item"]] <= LENIENT) == (item["role"] == POSITIVE)) for item in known
-            ]
-    screening = Screening()
-    for _ in range(2):  # the second round asks only trusted annotators which known pairs are doubtful
-        votes: dict[PairIds, dict[str, bool]] = {}
-        for (annotator, _task), own in results.items():
-            for pair, right in own if annotator not in screening.distrusted else ():
-                votes.setdefault(pair, {})[annotator] = right
-        screening = Screening(doubtful={pair for pair, own in votes.items() if 2 * sum(own.values()) < len(own) > 1})
-        for (annotator, _task), own in results.items():
-            known_results = screening.known_results.setdefault(annotator, Counter())
-            known_results.update(right for pair, right in own if pair not in screening.doubtful)
-        screening.distrusted = {
-            annotator for annotator, known_results in screening.known_results.items() if _is_guessing(known_results)
-        }
-    for work, own in results.items():
-        passes = work[0] not in screening.distrusted and all(right or pair in screening.doubtful for pair, right in own)
-        (screening.passed if passes else screening.failed).add(work)
-    return screening
+def read_overrules(batch: Batch) -> Overrules:
+    try:
+        return TypeAdapter(Overrules).validate_json(batch.overrules.read_bytes()) if batch.overrules.exists() else {}
+    except ValidationError:
+        raise PairsiftError(f"{batch.overrules} is damaged. Delete it, and decide again.") from None
 
 
-def _is_guessing(known_results: Counter[bool]) -> bool:
-    """A guesser passes one task in four, so a record far likelier from a coin than from care voids them all."""
-    evidence = known_results[True] * math.log(0.5 / _CAREFUL) + known_results[False] * math.log(0.5 / (1 - _CAREFUL))
-    return evidence > math.log(_ODDS_AGAINST)
+def write_overrules(batch: Batch, overrules: Overrules) -> None:
+    atomic_write_text(batch.overrules, json.dumps(overrules, indent=2))
+
+
+def screen(sheets: Sheets, batch: Batch, overrules: Overrules) -> Screening:
+    if not (names := sorted(name for name in sheets if sheets[name])):
+        return Screening({}, {}, [])
+    items, numbers = [item for name in names for item in sheets[name]], dict[str, int]()
+    responses = Responses(
+        annotator=np.repeat(np.arange(len(names)), [len(sheets[name]) for name in names]),
+        pair=np.array([numbers.setdefault(item, len(numbers)) for item in items]),
+        yes=np.array([answer for name in names for answer in sheets[name].values()]) <= LENIENT,
+        known=np.array([_KNOWN_SIGN.get(batch.items[item]["role"], 0) for item in items]),
+    )
+    found = assess(responses, np.array([overrules.get(name, np.nan) for name in names], float))
+    is_known, is_right = responses.known != 0, responses.yes == (responses.known > 0)
+    is_compared = ~is_known & (np.abs(found.reference - 0.5) >= _SETTLED_FROM - 0.5)
+    counted = {
+        "answers": np.ones(len(items), bool),
+        "known_right": is_known & is_right,
+        "known_wrong": is_known & ~is_right,
+        "compared": is_compared,
+        "agreed": is_compared & (responses.yes == (found.reference > 0.5)),
+        "yeses": responses.yes,
+    }
+    totals = {name: responses.totals(values).astype(int).tolist() for name, values in counted.items()}
+    records: dict[str, AnnotatorRecord] = {}
+    for number, name in enumerate(names):
+        own = {kind: counts[number] for kind, counts in totals.items()}
+        status = _status(found.careful[number], found.evidence[number], own["known_right"], overrules.get(name))
+        records[name] = AnnotatorRecord(
+            annotator=name,
+            status=status,
+            trusted=status == "trusted",
+            why=_why(own, status, bool(found.is_constant[number]), name in overrules),
+            answers=own["answers"],
+            known_right=own["known_right"],
+            known_wrong=own["known_wrong"],
+            compared=own["compared"],
+            agreed=own["agreed"],
+        )
+    is_trusted = np.array([record["trusted"] for record in records.values()])[responses.annotator]
+    against = np.bincount(responses.pair, (is_known & is_trusted) * np.where(is_right, -1, 1))
+    arguable = [item for item, number in numbers.items() if against[number] >= 2]
+    return Screening(records, dict(zip(names, found.evidence.tolist(), strict=True)), arguable)
+
+
+def _status(
+    careful: float, evidence: float, known_right: int, ruled: bool | None
+) -> Literal["trusted", "unclear", "set aside"]:
+    if ruled is not None:
+        return "trusted" if ruled else "set aside"
+    if careful >= _TRUSTED_FROM and (known_right or evidence >= CLEAR_EVIDENCE):
+        return "trusted"
+    return "set aside" if evidence <= -CLEAR_EVIDENCE else "unclear"
+
+
+def _why(counts: Mapping[str, int], status: str, is_constant: bool, is_ruled: bool) -> str:
+    answers, yeses, known = counts["answers"], counts["yeses"], counts["known_right"] + counts["known_wrong"]
+    facts = [f"right on {counts['known_right']:,} of {known:,} known pairs"]
+    if counts["compared"]:
+        facts.append(f"agrees with others on {counts['agreed']:,} of {counts['compared']:,}")
+    if is_constant:
+        facts.insert(
+            0, f"says {'yes' if 2 * yeses > answers else 'no'} to {max(yeses, answers - yeses):,} of {answers:,}"
+        )
+    verdict = {"trusted": "", "unclear": "too little to tell from guessing: ", "set aside": "no better than guessing: "}
+    return ("your decision: " if is_ruled else "" if is_constant else verdict[status]) + "; ".join(facts)

@@ -100,9 +100,9 @@ def test_a_gallery_gives_only_the_right_bytes_while_rows_are_removed(out):
         finally:
             done.set()
         looking.result()
-    for read in (stale.image, stale.image_vector):
+    for read, key in ((stale.image, "000003"), (stale.image_vector, "000002")):
         with pytest.raises(PairsiftError):
-            read("000003")
+            read(key)
 
 
 def test_a_file_system_without_hard_links(photos, tmp_path, monkeypatch):

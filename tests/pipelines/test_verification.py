@@ -1,7 +1,5 @@
 """Batches out and answers in. Every answer here comes from a simulated annotator."""
 
-import csv
-import html
 import json
 import re
 from collections import Counter
@@ -19,32 +17,14 @@ from pairsift.curation.verification.answers import read_answers
 from pairsift.curation.verification.audit import precision_by_threshold
 from pairsift.curation.verification.batch import Batch
 from pairsift.schemas.verification import Stratum
-from tests.support.annotators import Crowd, sheet_rows, write_answers
+from tests.support.annotators import Crowd, is_right, sheet_rows, simulated_proposers, write_answers
 from tests.support.commands import run
-from tests.support.data import HOSTILE, bytes_in
-from tests.support.embeddings import dataset_of
-
-PAIRS, ALIKE = 600, 3
-
-
-def is_right(item):
-    """The ground truth: each run of three pairs shows one thing."""
-    return int(item["image_id"][1:]) // ALIKE == int(item["caption_id"][1:]) // ALIKE
+from tests.support.data import CAPTIONS, HOSTILE, bytes_in, lay, photo, table
 
 
 @pytest.fixture(scope="module")
 def proposers(tmp_path_factory):
-    folder, chance = tmp_path_factory.mktemp("proposers"), np.random.default_rng(0)
-    meaning = chance.standard_normal((PAIRS // ALIKE, 512)).repeat(ALIKE, 0) + 0.3 * chance.standard_normal(
-        (PAIRS, 512)
-    )
-    columns = {name: [f"{name[0]}{n}" for n in range(PAIRS)] for name in ("image_id", "caption_id")}
-    columns["caption"] = [f"{HOSTILE}\n{n}" for n in range(PAIRS)]
-    made = [
-        dataset_of(folder / name, meaning, meaning + noise * chance.standard_normal(meaning.shape), **columns)
-        for name, noise in (("sharp", 1), ("dull", 7))
-    ]
-    return [path.rename(folder / f"{path.parent.name}-model") for path in made]
+    return simulated_proposers(tmp_path_factory.mktemp("proposers"))
 
 
 @pytest.fixture(scope="module")
@@ -60,11 +40,13 @@ def perfect(batch, tasks=None):
 def test_tasks_hide_one_known_pair_of_each_kind_among_merged_candidates(batch):
     for task in batch.tasks.values():
         roles = Counter(item["role"] for item in task)
-        assert (len(task), roles["positive"], roles["negative"]) == (20, 1, 1)
+        assert (len(task) in (19, 20), roles["positive"], roles["negative"]) == (True, 1, 1)
     items = list(batch.items.values())
     candidates = [(item["image_id"][1:], item["caption_id"][1:]) for item in items if item["role"] == "candidate"]
     assert len(set(candidates)) == len(candidates) == batch.record.candidates
     assert all(a != b for a, b in candidates)
+    assert len({(item["image_id"], item["caption_id"]) for item in items}) == len(items)
+    assert not any(is_right(item) for item in items if item["role"] == "negative")
     assert len({number % 20 for number, item in enumerate(items) if item["role"] == "positive"}) == 20
     assert max(len(item["proposals"] or ()) for item in items) > 1
     assert all(is_right(item) for item in items if item["role"] == "positive")
@@ -86,33 +68,8 @@ def test_captions_stay_text_in_every_format(batch):
     caption = next(iter(batch.items.values()))["caption"]
     assert caption.startswith(HOSTILE)
     assert sheet_rows(batch.public)[0]["caption"] == f"'{caption}"
-    assert json.loads((batch.public / "label-studio/tasks-1.json").read_text())[0]["data"]["caption_1"] == caption
+    assert json.loads((batch.public / "label-studio/person-1.json").read_text())[0]["data"]["caption_1"] == caption
     assert "HyperText" not in (batch.public / "label-studio/config.xml").read_text()
-    with (batch.public / "mturk/tasks.csv").open(encoding="ascii") as file:
-        task = next(csv.DictReader(file))
-    assert not set(task["caption_1"]) & set('<"=$')
-    assert html.unescape(task["caption_1"]) == caption.replace("\x1b", "")
-    assert set(re.findall(r"\$\{(\w+)\}", (batch.public / "mturk/template.html").read_text())) < task.keys()
-
-
-@pytest.mark.parametrize("aggregate", ["majority", "dawid-skene"])
-def test_with_a_fifth_guessing_98_percent_of_labels_are_right(batch, tmp_path, aggregate):
-    crowd, handout, out = Crowd(is_right), batch.public, tmp_path / "labels"
-    for number, people in enumerate([3, 1, 1, 1, 1, 1]):
-        sheet = write_answers(tmp_path / f"{number}.csv", crowd.answer(batch, handout, people))
-        report, handout = pairsift.verify_import(batch.root, sheet, output=out, aggregate=aggregate), out / "again"
-        labels = [row for row in pq.read_table(out / "labels.parquet").to_pylist() if row["lenient"] is not None]
-        right = np.mean([row["lenient"] == is_right(row) for row in labels])
-        # Until every task has its judgements there are ties, which Dawid-Skene labels and a majority does not.
-        assert right >= 0.98 or aggregate == "dawid-skene"
-        if not report["tasks_again"]:
-            break
-    assert right >= 0.98
-    assert len(labels) > 0.99 * batch.record.candidates
-    assert report["agreement"]["alpha"] > 0.6
-    assert {row["annotator"] for row in report["annotators"] if not row["trusted"]} == {
-        f"simulated {n}" for n in range(4)
-    }
 
 
 def test_expanded_labels_are_read_by_eval_by_the_package_and_by_the_next_batch(proposers, batch, tmp_path, capsys):
@@ -151,25 +108,9 @@ def test_expanded_labels_are_read_by_eval_by_the_package_and_by_the_next_batch(p
     assert not asked[0] & asked[1]
 
 
-def test_strict_labels_and_a_known_pair_that_most_fail(batch, tmp_path):
-    known = next(item["item"] for item in batch.items.values() if item["role"] == "positive")
-    rows = [
-        (name, item, 4 if item == known else answer + (answer == 1))
-        for name in "abc"
-        for item, answer in perfect(batch, 1)
-    ]
-    sheet = write_answers(tmp_path / "a.csv", rows)
-    lenient, strict = (
-        pairsift.verify_import(batch.root, sheet, output=tmp_path / "out", strict=how) for how in (False, True)
-    )
-    assert (lenient["known_pairs_set_aside"], lenient["tasks_set_aside"], lenient["labelled"]) == (1, 0, 18)
-    assert lenient["positive"] > 0 == strict["positive"]
-    assert lenient["tasks_again"] == batch.record.tasks - 1
-
-
 def test_every_source_gives_the_same_answers(batch, tmp_path):
     answers, words = perfect(batch, 1), {1: "Fully yes", 4: "fully no"}
-    data = json.loads((batch.public / "label-studio/tasks-1.json").read_text())[0]["data"]
+    data = {f"item_{n}": item for n, (item, _) in enumerate(answers, 1)}  # a first-version batch had 20 in a task
     result = [
         {"from_name": f"answer_{n}", "value": {"choices": [f"{a} {words[a]}"]}} for n, (_, a) in enumerate(answers, 1)
     ]
@@ -178,22 +119,12 @@ def test_every_source_gives_the_same_answers(batch, tmp_path):
         {"completed_by": 2, "result": result, "was_cancelled": True},
     ]
     (tmp_path / "studio.json").write_text(json.dumps([{"data": data, "annotations": notes}, {"data": data}]))
-    turk = {f"Input.{name}": value for name, value in data.items()} | {
-        f"Answer.answer_{n}": a for n, (_, a) in enumerate(answers, 1)
-    }
-    with (tmp_path / "turk.csv").open("w", newline="") as file:
-        rows = [
-            ["WorkerId", "AssignmentStatus", *turk],
-            ["A", "Approved", *turk.values()],
-            ["B", "Rejected", *turk.values()],
-        ]
-        csv.writer(file).writerows(rows)
     wide = {1: "１", 4: "4"}
     typed = "".join(
         f"{item.upper()}; {words[a] if n % 2 else f'{wide[a]},0'}\r\n;\r\n" for n, (item, a) in enumerate(answers)
     )
     (tmp_path / "Sam.csv").write_text(f"\ufeffMy answers\r\nItem;Answer\r\n{typed}")
-    for name, annotator in {"studio.json": "label-studio:1", "turk.csv": "mturk:A", "Sam.csv": "sam"}.items():
+    for name, annotator in {"studio.json": "label-studio:1", "Sam.csv": "sam"}.items():
         found = read_answers(tmp_path / name, batch.items, [])
         assert {key: answer for key, (answer, _) in found.items()} == {(annotator, item): a for item, a in answers}
 
@@ -203,7 +134,7 @@ def test_foreign_unknown_and_contradictory_answers_are_reported(batch, tmp_path)
     odd = [("p0", 1), (first, "yes"), (second, 1), (second, 4), (third, "")]
     sheet = write_answers(tmp_path / "a.csv", [("a", *row) for row in odd + rest])
     report = pairsift.verify_import(batch.root, sheet, output=tmp_path / "out")
-    assert report["answers"] == 17
+    assert report["answers"] == len(rest)
     assert len(report["problems"]) == 3
     for path, message in [
         (write_answers(sheet, [("a", "p0", 1)]), "another batch"),
@@ -215,7 +146,6 @@ def test_foreign_unknown_and_contradictory_answers_are_reported(batch, tmp_path)
 
 PIECES = [
     "item,answer\n",
-    "WorkerId,Input.item_1,Answer.answer_1\n",
     "p1",
     "1",
     "5",
@@ -272,18 +202,85 @@ def test_the_audits_intervals_cover_the_true_precision_95_times_in_100():
     assert covered.mean(axis=0).min() > 0.9
 
 
+def audit_answers(audit, is_good, folder):
+    crowd = Crowd(
+        [1.0], truth=lambda item: is_good(item) if item["role"] == "candidate" else item["role"] == "positive"
+    )
+    return write_answers(folder / "a.csv", crowd.fill_in(audit, audit.public, 1))
+
+
 def test_an_audit_finds_the_lowest_threshold_that_is_precise_enough(proposers, tmp_path, capsys):
     scores = {row["image_id"]: row["similarity"] for row in pq.read_table(proposers[0] / "pairs").to_pylist()}
     middle = np.median(list(scores.values()))
     pairsift.verify_export(proposers[0], tmp_path / "audit", audit=True, pairs=300, judgements=1)
     audit = Batch(tmp_path / "audit")
-    crowd = Crowd(
-        lambda item: item["role"] == "positive" or (item["role"] == "candidate" and scores[item["image_id"]] > middle),
-        guessers=0,
-        errors=0,
-    )
-    sheet = write_answers(tmp_path / "a.csv", crowd.answer(audit, audit.public, 1))
+    sheet = audit_answers(audit, lambda item: scores[item["image_id"]] > middle, tmp_path)
     threshold = pairsift.verify_import(audit.root, sheet, output=tmp_path / "out")["audit"]["threshold"]
     assert threshold == pytest.approx(middle, abs=0.011)
     assert "<svg" in (tmp_path / "out/audit.svg").read_text()
     assert f"{threshold} is the lowest" in run(capsys, "verify", "import", audit.root, sheet, "-o", tmp_path / "out")[1]
+
+
+def test_an_audit_of_any_column_on_a_subset_comes_back_as_examples(proposers, tmp_path):
+    pairsift.select(proposers[0], pool := tmp_path / "pool", top_fraction=0.9)
+    pairsift.verify_export(
+        pool, tmp_path / "audit", audit=True, by="-number", where="number % 2 = 0", pairs=200, judgements=1
+    )
+    sheet = audit_answers(audit := Batch(tmp_path / "audit"), lambda item: int(item["image_id"][1:]) <= 300, tmp_path)
+    found = pairsift.verify_import(audit.root, sheet, output=tmp_path / "out")["audit"]
+    assert (found["by"], found["threshold"]) == ("-number", pytest.approx(-300, abs=40))
+    rows, point = pairsift.open(pool), found["points"][3]
+    kept = len(rows.to_table("key", f"number % 2 = 0 AND -number >= {point['threshold']}"))
+    assert point["yield"] == pytest.approx(kept / len(rows.to_table("key", "number % 2 = 0")))
+    assert pairsift.join(pool, examples := tmp_path / "out/examples.parquet").keys.matched_pairs == 200
+    assert not rows.to_table("key", "label != (number <= 300) OR (label IS NOT NULL AND number % 2 = 1)")
+    assert pairsift.score(pool, "good", examples=examples).quality.positives > 50
+
+
+def test_a_slice_is_all_that_is_proposed_and_evaluated(proposers, tmp_path):
+    pairsift.verify_export(proposers, tmp_path / "batch", queries=30, where=["number < 300", "similarity > 0.69"])
+    batch, chosen = (
+        Batch(tmp_path / "batch"),
+        pairsift.open(proposers[0]).to_table(where="number < 300 AND similarity > 0.69"),
+    )
+    candidates = [item for item in batch.items.values() if item["role"] == "candidate"]
+    assert {item[name] for item in candidates for name in ("image_uid", "caption_uid")} <= set(
+        chosen["uid"].to_pylist()
+    )
+    sheet = write_answers(tmp_path / "a.csv", [("a", *row) for row in perfect(batch)])
+    report = pairsift.verify_import(batch.root, sheet, output=tmp_path / "labels")
+    for dataset, bias in zip(proposers, report["bias"], strict=True):
+        result = pairsift.eval(dataset, positives=tmp_path / "labels")
+        assert result["benchmarks"]["pairs"]["t2i"]["queries"] == len(chosen)
+        assert (result["t2i"]["map@r"] + result["i2t"]["map@r"]) / 2 == pytest.approx(bias["with"]["map@r"], abs=0.1)
+
+
+def test_own_queries_on_photos_without_captions(tmp_path):
+    photos = lay(tmp_path / "photos", {name: photo(name) for name in CAPTIONS} | {"copy.png": photo()})
+    pairsift.curate(photos, gallery := tmp_path / "gallery")
+    (queries := tmp_path / "queries.txt").write_text("\ufeffa cat\r\n\r\nA hot  drink!\r\na cat\r\nrocket launch\r\n")
+    truth = {"query: a cat": {"chelsea.png", "copy.png"}, "query: A hot drink!": {"coffee.png"}}
+    urls = {row["uid"]: row["url"] for row in table(gallery, "pairs")}
+    assert pairsift.verify_export(gallery, tmp_path / "batch", queries=queries, top=3).queries == 3
+    batch = Batch(tmp_path / "batch")
+    shown = [(row["image"], row["caption"]) for row in sheet_rows(batch.public)]
+    assert len(set(shown)) == len(shown) < len(batch.items)
+    crowd = Crowd([1.0], truth=lambda item: urls[item["uid"]] in truth.get(item["caption_id"], ()))
+    sheet = write_answers(tmp_path / "a.csv", crowd.fill_in(batch, batch.public, 1))
+    assert pairsift.verify_import(batch.root, sheet, output=tmp_path / "labels")["positive"] == 3
+    result = pairsift.eval(gallery, positives=tmp_path / "labels")
+    assert (result["t2i"]["queries"], result["t2i"]["map@r"], result["i2t"]) == (2, 100, None)
+    assert pairsift.join(gallery, tmp_path / "labels/examples.parquet").columns == [
+        "a_cat",
+        "a_hot_drink",
+        "rocket_launch",
+    ]
+    assert set(pairsift.open(gallery).to_table("url", "a_cat")[0].to_pylist()) == truth["query: a cat"]
+    with pytest.raises(PairsiftError, match="no captions to verify"):
+        pairsift.verify_export(gallery, tmp_path / "other")
+
+
+def test_each_person_has_their_own_label_studio_tasks(batch):
+    files = sorted((batch.public / "label-studio").glob("*.json"))
+    assert [path.name for path in files] == ["person-1.json", "person-2.json", "person-3.json"]
+    assert all([task["data"]["item_1"] for task in json.loads(path.read_text())] == list(batch.items) for path in files)

@@ -6,8 +6,11 @@ import ssl
 import threading
 import time
 from collections import Counter, namedtuple
+from types import SimpleNamespace
 
+from aiohttp import request as client_request
 from aiohttp import web
+from yarl import URL
 
 Seen = namedtuple("Seen", "host path headers time")
 
@@ -150,3 +153,15 @@ def gated(gate, body):
         return web.Response(body=body)
 
     return handle
+
+
+def proxying(prefix, upstream):
+    """Routes for a reverse proxy that strips a prefix and rewrites the Host header, as nginx does by default."""
+
+    async def forward(request):
+        headers = {name: value for name, value in request.headers.items() if name.lower() != "host"}
+        url = URL(upstream + request.raw_path.removeprefix(prefix), encoded=True)
+        async with client_request(request.method, url, data=await request.read() or None, headers=headers) as answer:
+            return web.Response(body=await answer.read(), status=answer.status, content_type=answer.content_type)
+
+    return SimpleNamespace(get=lambda path: forward if path.startswith(prefix) else None)
