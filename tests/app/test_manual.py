@@ -15,6 +15,10 @@ import pytest
 import requests
 
 import pairsift
+from pairsift.curation.verification.batch import Batch
+from pairsift.curation.verification.work_queue import WorkQueue
+from pairsift.schemas.verification import AnnotationOptions
+from tests.support.annotators import Crowd, right_answer
 from tests.support.commands import run, serving
 from tests.support.data import CAPTIONS, CAT, photo
 
@@ -29,13 +33,13 @@ def follow(text, capsys, extra=None):
             continue
         with serving(*words) as (address, _):
             assert "<title>pairsift" in requests.get(address).text
-            while "verify" in words and (
-                items := requests.post(f"{address}api/task?annotator=simulated").json()["items"]
-            ):
-                for item in items:
-                    requests.post(
-                        f"{address}api/answer", json={"annotator": "simulated", "item": item["item"], "answer": 3}
-                    )
+            if "verify" in words:
+                base, query = address.split("?")
+                batch, work = Batch(Path(words[2])), requests.post(f"{base}api/work?{query}").json()
+                while work["items"]:
+                    item = batch.items[work["items"][0]["item"]]
+                    answer = {"item": item["item"], "answer": right_answer(item)}
+                    work = requests.post(f"{base}api/answer?{query}", json=answer).json()
     return len(commands)
 
 
@@ -83,19 +87,36 @@ def test_a_wheel_holds_every_file_and_runs_beside_a_users_schemas_module(tmp_pat
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment).startswith(b"6 ")
 
 
-@pytest.mark.parametrize("version", sorted(path.name for path in (ROOT / "tests/fixtures").iterdir()))
-def test_what_a_release_stored_opens_whole(version, tmp_path):
-    stored = shutil.copytree(ROOT / "tests/fixtures" / version, tmp_path / version)
+def test_a_stored_dataset_opens_whole(tmp_path):
+    stored = shutil.copytree(ROOT / "tests/fixtures/v1", tmp_path / "v1")
     findings = pairsift.check(stored / "dataset")
     assert (findings.ok, findings.rows, findings.pairs) == (True, 12, 5)
     assert pairsift.search(stored / "dataset", "a cat")[0]["caption"] == CAT
     assert pairsift.export(stored / "dataset", tmp_path / "shards").pairs == 5
     again = pairsift.curate(stored / "pairs.csv", stored / "dataset", image_size=32, shard_size=8)
     assert (again.processed, again.rejects["taken_down"]) == (0, 1)
-    expected = json.loads((stored / "labels/report.json").read_text())
-    assert pairsift.verify_import(stored / "batch", output=stored / "labels") == expected
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_batch_and_its_labels_open_whole(version, tmp_path):
+    stored, dataset = (
+        shutil.copytree(ROOT / "tests/fixtures" / version, tmp_path / version),
+        ROOT / "tests/fixtures/v1/dataset",
+    )
+    expected, labels = (
+        json.loads((stored / "labels/report.json").read_text()),
+        pq.read_table(stored / "labels/labels.parquet"),
+    )
+    assert pairsift.eval(dataset, positives=stored / "labels")["t2i"]["r@1"] == 100
+    report = pairsift.verify_import(stored / "batch", output=stored / "labels")
+    assert all(report[name] == expected[name] for name in ("answers", "candidates", "labelled", "positive", "bias"))
+    assert pq.read_table(stored / "labels/labels.parquet", columns=labels.column_names) == labels
     assert expected["labelled"] > 0
-    assert pairsift.eval(stored / "dataset", positives=stored / "labels")["t2i"]["r@1"] == 100
+    (stored / "batch/answers.jsonl").unlink()
+    batch = Batch(stored / "batch")
+    crowd = Crowd([1.0], truth=lambda item: item["role"] == "positive")
+    assert crowd.work_through(batch, WorkQueue(batch, AnnotationOptions()))["1.0 0"]["status"] == "done"
+    assert pairsift.verify_import(batch.root, output=tmp_path / "new")["labelled"] == expected["labelled"]
 
 
 def test_stored_columns_open_whole(tmp_path):

@@ -100,7 +100,7 @@ def test_a_result_opens_with_all_that_is_known_of_it(page, address):
     page.click("dialog .primary")
     expect(page.locator("#results .score").first).to_have_text("1.000")
     page.go_back()
-    expect(page.locator("#path")).to_have_text("chelsea.png")
+    expect(page.locator("dialog code")).to_have_text("chelsea.png")
     page.click("#close")
     expect(page.locator("dialog")).to_be_hidden()
     assert page.url == address
@@ -255,7 +255,7 @@ def test_typed_text_stays_and_a_double_click_acts_once(page, address):
     expect(page.locator("#status")).to_contain_text("like this image")
     assert page.evaluate("history.length") == entries + 1
     page.locator("#results .open").first.dblclick(delay=100)
-    expect(page.locator("#path")).to_be_visible()
+    expect(page.locator("dialog code")).to_be_visible()
 
 
 def test_more_results_survive_back_and_a_failure_and_their_end_is_told(page, large):

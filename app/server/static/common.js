@@ -29,3 +29,20 @@ export function say(message, isError = false) {
   byId("status").textContent = message;
   byId("status").classList.toggle("error", isError);
 }
+
+// Off localhost, a page served over plain HTTP has no clipboard API.
+function copyButton(source, what) {
+  const button = element("button", { className: "copy", ariaLabel: `Copy the ${what}` }, "Copy");
+  button.onclick = async () => {
+    getSelection().selectAllChildren(source);
+    const copied = await (navigator.clipboard?.writeText(source.textContent).then(() => true, () => false) ?? document.execCommand("copy"));
+    button.textContent = copied ? "Copied" : "Selected";
+    setTimeout(() => (button.textContent = "Copy"), 1500);
+  };
+  return button;
+}
+
+export function copyable(text, what) {
+  const code = element("code", {}, text);
+  return element("div", { className: "copyable" }, code, copyButton(code, what));
+}

@@ -1,10 +1,9 @@
 // One pair, in a dialog over the view.
-import { byId, counted, element, request } from "../common.js";
+import { byId, copyable, counted, element, request } from "../common.js";
 import { current, follow, go } from "./address.js";
 import { cardItem, cardOf, picture, reveal, searchLike, shortened } from "./cards.js";
 import { markButtons, showMarks } from "./marks.js";
 import { onlyLatest } from "./problems.js";
-import { copyButton } from "./widgets.js";
 
 const dialog = byId("detail");
 const latest = onlyLatest();
@@ -24,13 +23,12 @@ function captionItem(pair, own) {
 function body({ card, captions, caption_count: count, columns }, copies) {
   const stage = element(card.blurred ? "button" : "div", { className: "stage", onclick: () => reveal(stage, card) }, picture(card));
   const like = element("button", { className: "primary", onclick: () => searchLike(card) }, "More like this");
-  const path = element("code", { id: "path" }, card.path);
   const rows = Object.entries(columns).flatMap(([name, value]) => [element("dt", {}, name), element("dd", { dir: "auto" }, value ?? element("i", {}, "empty"))]);
   const title = counted(count, "caption") + (count > captions.length ? `, of which these are the first ${captions.length}` : "");
   const facts = [
     element("div", { className: "toolbar" }, like, ...markButtons(card, true)),
     section(title, element("ul", { id: "captions" }, ...captions.map((pair) => captionItem(pair, card)))),
-    section(/^https?:/i.test(card.path) ? "URL" : "Path", element("div", { className: "copyable" }, path, copyButton(path, "path or URL"))),
+    section(/^https?:/i.test(card.path) ? "URL" : "Path", copyable(card.path, "path or URL")),
     section("Copies and near-copies", copies),
     section("Columns", element("dl", {}, ...rows)),
   ];

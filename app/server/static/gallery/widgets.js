@@ -1,4 +1,4 @@
-import { element, number } from "../common.js";
+import { copyable, element, number } from "../common.js";
 import { go } from "./address.js";
 
 const MOST_SHOWN = 960;
@@ -14,21 +14,8 @@ export function showMore(holder, { asked, found, page, advice }) {
   if (hadFocus) holder.previousElementSibling.children[asked - page]?.querySelector("a")?.focus({ preventScroll: true });
 }
 
-// Off localhost, a page served over plain HTTP has no clipboard API.
-export function copyButton(source, what) {
-  const button = element("button", { className: "copy", ariaLabel: `Copy the ${what}` }, "Copy");
-  button.onclick = async () => {
-    getSelection().selectAllChildren(source);
-    const copied = await (navigator.clipboard?.writeText(source.textContent).then(() => true, () => false) ?? document.execCommand("copy"));
-    button.textContent = copied ? "Copied" : "Selected";
-    setTimeout(() => (button.textContent = "Copy"), 1500);
-  };
-  return button;
-}
-
 export function showCommand(holder, title, command) {
-  const code = element("code", {}, command);
-  const box = element("div", { className: "copyable" }, code, copyButton(code, "command"));
+  const box = copyable(command, "command");
   holder.replaceChildren(element("details", { className: "command", open: holder.firstChild?.open }, element("summary", {}, title), box));
 }
 
