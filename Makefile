@@ -35,7 +35,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.planning --data $(DATA)
 	for vectors in 2500 1000000; do $(BIN)/python -m benchmarks.index --data $(DATA) --vectors $$vectors || exit; done
 	for rows in 0 100000 1000000; do $(BIN)/python -m benchmarks.commands --data $(DATA) --rows $$rows || exit; done
-	for name in browsing evaluate ranking duplicates signals scale feeding remote following; do $(BIN)/python -m benchmarks.$$name --data $(DATA) || exit; done
+	for name in annotation browsing evaluate ranking duplicates signals scale feeding remote following; do $(BIN)/python -m benchmarks.$$name --data $(DATA) || exit; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
