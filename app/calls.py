@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from pairsift.curation.io.scratch import remove_abandoned_scratch, scratch_folder
 from pairsift.progress_bar import ProgressBar
+from pairsift.runners.dask_session import dask_session
 from pairsift.schemas.base import PathLike
 from pairsift.schemas.errors import PairsiftError, first_line, is_out_of_memory, is_storage_error
 from pairsift.schemas.inputs import TableInput
@@ -31,7 +32,7 @@ def user_errors() -> Iterator[None]:
 
 @contextmanager
 def showing_progress(stage: str = "Starting") -> Iterator[ProgressBar]:
-    with user_errors(), ProgressBar() as progress:
+    with user_errors(), ProgressBar() as progress, dask_session():
         progress.stage(stage)
         remove_abandoned_scratch()
         yield progress

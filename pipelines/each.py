@@ -32,7 +32,9 @@ def run_each(
         from pairsift.runners.transforms import ForEach
 
         for start in range(0, len(tasks), TASKS_IN_PIPELINE):
-            run_pipeline(ForEach(work, tasks[start : start + TASKS_IN_PIPELINE], overlap), placement, overlap)
+            stop = start + TASKS_IN_PIPELINE
+            ending = work.run if stop >= len(tasks) else None
+            run_pipeline(ForEach(work, tasks[start:stop], overlap), placement, overlap, ending)
     finally:
         end_run(work.run)
 

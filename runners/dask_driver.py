@@ -1,4 +1,4 @@
-"""A process that runs one pipeline on Dask, on a cluster that it starts on loopback unless it is given one.
+"""A process that runs pipelines on Dask, on a cluster that it starts on loopback unless it is given one.
 
 It leads its own process group, and ends the whole group when its parent closes the pipe or dies.
 """
@@ -8,31 +8,62 @@ import os
 import pickle
 import signal
 import sys
-import tempfile
 import threading
+from queue import SimpleQueue
 from typing import Any
 
 from pairsift.runners.execution import run_with
+from pairsift.runners.placement import Placement
+from pairsift.runners.workers import end_run
 from pairsift.schemas.errors import PairsiftError, first_line, is_storage_error
 
-
-def _end_with_parent() -> None:
-    os.read(0, 1)
-    os.killpg(0, signal.SIGTERM)  # Python's resource tracker outlives this, and frees the semaphores
+# Each worker of our own cluster has this many threads, and a task takes as many as its stage's overlap leaves it.
+_THREADS = 8
 
 
-def _local_cluster(workers: int, overlap: int, scratch: str) -> Any:
+class _Cluster:
+    def __init__(self, scratch: str) -> None:
+        self._scratch = scratch
+        self._own: Any = None
+
+    def run(self, transform: Any, placement: Placement, overlap: int, ending: str | None) -> None:
+        import dask
+        from apache_beam.runners.dask.dask_runner import DaskRunner
+
+        address = placement.scheduler or self._own_address(placement.workers)
+        with dask.annotate(**({} if placement.scheduler else self._restrictions(placement.workers, overlap))):
+            result = run_with(DaskRunner(), transform, [f"--dask_client_address={address}", "--dask_partition_size=1"])
+        with result.client as client:  # Beam leaves it open
+            if ending:
+                client.run(end_run, ending, on_error="ignore")
+
+    def _restrictions(self, workers: int, overlap: int) -> dict[str, Any]:
+        fewer_tasks = {"resources": {"threads": _THREADS // overlap}} if overlap < _THREADS else {}
+        return fewer_tasks | ({"workers": list(range(workers))} if workers < len(self._own.workers) else {})
+
+    def _own_address(self, workers: int) -> str:
+        if self._own is None:
+            self._own = _local_cluster(workers, self._scratch)
+        elif workers > len(self._own.workers):
+            self._own.scale(workers)
+            self._own.wait_for_workers(workers)
+        return str(self._own.scheduler_address)
+
+
+def _local_cluster(workers: int, scratch: str) -> Any:
     import dask
     from distributed import LocalCluster
 
     # A shard that only waited in a worker is blamed for its death too, so a few deaths must not end the run.
-    settings = {"worker-ttl": None, "worker-saturation": 1.0, "allowed-failures": 3 * overlap}
+    settings: dict[str, Any] = {"worker-ttl": None, "worker-saturation": 1.0, "allowed-failures": 3 * _THREADS}
+    settings["work-stealing-interval"] = "100ms"  # restricted tasks are dealt out at once, and then balanced
     dask.config.set({f"distributed.scheduler.{name}": value for name, value in settings.items()})
     # Dask's setting makes glibc return each batch's memory to the system, and fault it in again for the next.
     dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})
     return LocalCluster(
         n_workers=workers,
-        threads_per_worker=overlap,
+        threads_per_worker=_THREADS,
+        resources={"threads": _THREADS},
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
@@ -43,28 +74,33 @@ def _local_cluster(workers: int, overlap: int, scratch: str) -> Any:
     )
 
 
+def _listen(requests: SimpleQueue[bytes]) -> None:
+    try:
+        while True:
+            requests.put(pickle.load(sys.stdin.buffer))
+    finally:
+        os.killpg(0, signal.SIGTERM)  # Python's resource tracker outlives this, and frees the semaphores
+
+
+def _problem_of(cluster: _Cluster, request: bytes) -> PairsiftError | None:
+    try:
+        cluster.run(*pickle.loads(request))
+    except PairsiftError as error:
+        return PairsiftError(str(error))
+    except Exception as error:
+        what = "A worker cannot reach or write its files" if is_storage_error(error) else "A worker failed"
+        return PairsiftError(f"{what}: {first_line(error)}. Run the same command again to resume.")
+    return None
+
+
 def main() -> None:
-    reply = os.fdopen(os.dup(1), "wb")
+    replies, requests = os.fdopen(os.dup(1), "wb"), SimpleQueue[bytes]()
     os.dup2(2, 1)
-    transform, placement, overlap = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-
-    from apache_beam.runners.dask.dask_runner import DaskRunner
-
-    problem = None
-    with tempfile.TemporaryDirectory(prefix="pairsift-dask-") as scratch:
-        cluster = None if placement.scheduler else _local_cluster(placement.workers, overlap, scratch)
-        address = cluster.scheduler_address if cluster else placement.scheduler
-        try:
-            run_with(DaskRunner(), transform, [f"--dask_client_address={address}", "--dask_partition_size=1"])
-        except PairsiftError as error:
-            problem = PairsiftError(str(error))
-        except Exception as error:
-            what = "A worker cannot reach or write its files" if is_storage_error(error) else "A worker failed"
-            problem = PairsiftError(f"{what}: {first_line(error)}. Run the same command again to resume.")
-    pickle.dump(problem, reply)
-    reply.flush()
-    signal.pause()
+    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    cluster = _Cluster(sys.argv[1])
+    while True:
+        pickle.dump(_problem_of(cluster, requests.get()), replies)
+        replies.flush()
 
 
 if __name__ == "__main__":

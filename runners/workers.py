@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from pairsift.runners.machine import share_of_machine
 from pairsift.runners.placement import Placement
 
-# A cluster's workers outlive their runs, and are not told when one ends.
+# A cluster's workers outlive their runs, and are not told when one is killed.
 _IDLE_SECONDS = 600
 
 

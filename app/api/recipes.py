@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pairsift.api import columns, datasets, galleries, ingest
 from pairsift.curation.io.files import location
 from pairsift.recipe_files import keywords_for, read_commands
+from pairsift.runners.dask_session import dask_session
 from pairsift.schemas.base import PathLike
 from pairsift.schemas.dataset_options import CheckReport, RemovalSummary
 from pairsift.schemas.errors import OptionError, PairsiftError
@@ -65,12 +66,13 @@ def run(
             if not words or words[0] not in _FUNCTIONS:
                 raise PairsiftError(f"A recipe can use only {', '.join(_FUNCTIONS)}.")
             calls.append((command, partial(_FUNCTIONS[words[0]], **keywords_for(_FUNCTIONS[words[0]], words[1:]))))
-    for command, call in calls:
-        with _naming(command):
-            steps.append(RecipeStep(command, None if dry_run else call()))
-            if on_step:
-                on_step(steps[-1])
-            _require_done(call.func, steps[-1].result)
+    with dask_session():
+        for command, call in calls:
+            with _naming(command):
+                steps.append(RecipeStep(command, None if dry_run else call()))
+                if on_step:
+                    on_step(steps[-1])
+                _require_done(call.func, steps[-1].result)
     return steps
 
 

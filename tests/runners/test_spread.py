@@ -5,14 +5,16 @@ import os
 from collections import Counter
 from pathlib import Path
 
+import psutil
 import pytest
 from dask.system import cpu_count
 
 import pairsift
 from pairsift.pipelines.each import run_each
+from pairsift.runners.dask_session import dask_session
 from pairsift.runners.placement import Placement, choose_placement
 from pairsift.schemas.options import RunOptions
-from tests.support.data import dataset_rows, small_jpeg
+from tests.support.data import dataset_rows, small_jpeg, wait_until
 from tests.support.models import local_model
 from tests.support.workers import Share, note_worker
 
@@ -58,3 +60,22 @@ def test_a_portable_runners_processes_keep_the_same_rows(tmp_path):
 def test_under_dask_faiss_and_blas_get_the_workers_cores(tmp_path):
     (found,) = notes(tmp_path, Placement("dask", workers=1, cores=2), 1)
     assert found["cores"] == found["faiss"] == found["blas"] == 2
+
+
+def test_a_jobs_stages_share_one_cluster_and_each_keeps_to_its_workers(tmp_path):
+    def pids(stage, workers):
+        (tmp_path / stage).mkdir()
+        return {note["pid"] for note in notes(tmp_path / stage, Placement("dask", workers, cores=1), 12)}
+
+    with dask_session():
+        first, grown, narrowed = pids("first", 1), pids("grown", 2), pids("narrowed", 1)
+    assert first == narrowed
+    assert first < grown
+    wait_until(lambda: not any(map(is_running, grown)))
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
