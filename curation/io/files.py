@@ -8,7 +8,8 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
@@ -23,8 +24,10 @@ from pairsift.schemas.errors import PairsiftError, first_line
 Span = tuple[int, int | None]
 
 _TEMPORARY_FILE = re.compile(r"\..*[0-9a-f]{32}\.draft")
-_SPANS_AT_A_TIME = 256
+_SPANS_AT_A_TIME, _MOVES_AT_A_TIME = 256, 32
 _CONDITIONAL_WRITE_TRIES = 6
+# The coarsest file system, FAT, keeps times to this.
+_CLOCK_TICK_SECONDS = 2
 
 
 def location(given: PathLike) -> Path:
@@ -163,6 +166,8 @@ def move_file(source: Path, target: Path) -> None:
     if is_remote(source):
         filesystem, name = filesystem_of(source)
         filesystem.cp_file(name, filesystem_of(target)[1])
+    elif is_remote(target):
+        copy_file(source, target)
     else:
         target.parent.mkdir(exist_ok=True)
         try:
@@ -175,9 +180,18 @@ def move_file(source: Path, target: Path) -> None:
             source.unlink()
 
 
+def move_files(moves: Iterable[tuple[Path, Path]]) -> None:
+    with ThreadPoolExecutor(_MOVES_AT_A_TIME) as pool:
+        for moved in [pool.submit(move_file, *move) for move in moves]:
+            moved.result()
+
+
 @contextmanager
-def atomic_write(path: Path) -> Iterator[Path]:
-    """A local file to write, which then appears at `path` whole or not at all."""
+def atomic_write(path: Path, durable: bool = True) -> Iterator[Path]:
+    """A local file to write, which then appears at `path` whole or not at all.
+
+    Unless it is `durable`, a power cut may cut it short.
+    """
     if is_remote(path):
         with scratch_folder() as scratch:
             yield scratch / path.name
@@ -187,7 +201,8 @@ def atomic_write(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.draft")
     try:
         yield temporary
-        flush(temporary)
+        if durable:
+            flush(temporary)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
@@ -258,6 +273,20 @@ def expand(given: str) -> list[Path]:
     if not matches:
         raise PairsiftError(f"{given} does not exist. Check the path.")
     return matches
+
+
+def stamp_of(path: Path) -> str | None:
+    """A hash that changes when the file does, found without reading it. None if it may still be changing."""
+    if is_remote(path):
+        filesystem, name = filesystem_of(path)
+        facts = filesystem.info(name)
+        state: object = facts.get("ETag") or facts["etag"]
+    else:
+        status = path.stat()
+        if time.time() < status.st_ctime + _CLOCK_TICK_SECONDS:
+            return None
+        state = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return hashlib.sha256(os.fsencode(f"{path.resolve()} {state}")).hexdigest()[:32]
 
 
 def checksum(path: Path) -> str:

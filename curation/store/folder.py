@@ -54,6 +54,14 @@ class OutputFolder:
     def staging(self) -> Path:
         return self.state / "staging"
 
+    @property
+    def shuffle_folder(self) -> Path:
+        return self.staging / "shuffle"
+
+    @property
+    def keys_folder(self) -> Path:
+        return self.state / "plan" / "keys"
+
     def progress_folder(self, run_id: str) -> Path:
         return self.staging / f"progress-{run_id}"
 
