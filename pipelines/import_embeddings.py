@@ -10,7 +10,6 @@ from pairsift.curation.encoders.checkpoints import Checkpoint, find_checkpoint
 from pairsift.curation.encoders.encoder import load_encoder
 from pairsift.curation.io.errors import reading
 from pairsift.curation.planning.plan_files import planned_rows
-from pairsift.curation.planning.planner import plan_inputs
 from pairsift.curation.planning.resuming import resume_or_start
 from pairsift.curation.shards.importing import ImportTask, import_shard, unit_vectors
 from pairsift.curation.sources.embeddings import EmbeddingSource, open_embeddings
@@ -19,6 +18,7 @@ from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.source_columns import stored_schema
 from pairsift.pipelines.derived import finish
 from pairsift.pipelines.each import run_shard_work
+from pairsift.pipelines.planning import plan
 from pairsift.pipelines.progress import Progress, tracking_commits
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import ImportOptions
@@ -35,8 +35,7 @@ def import_embeddings(inputs: Sequence[str], output: Path, options: ImportOption
     settings = {"shard_size": options.shard_size, "repeats": "pair"}
     with folder.exclusive():
         manifest = resume_or_start(folder, Manifest(kind="imported", model=checkpoint.record, settings=settings))
-        progress.stage("Reading the metadata")
-        locations = plan_inputs(folder, manifest, sources, progress.advance).locations
+        locations = plan(folder, manifest, sources, options, progress).locations
         by_location, schema = {source.location: source for source in sources}, stored_schema(manifest)
         tasks, states = [], read_shard_states(folder)[0]
         for position, record in enumerate(manifest.inputs):

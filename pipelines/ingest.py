@@ -4,13 +4,14 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from pairsift.curation.encoders.checkpoints import Checkpoint
-from pairsift.curation.filters.placeholders import find_placeholders
+from pairsift.curation.filters.placeholders import Sightings, find_placeholders
+from pairsift.curation.io.key_history import KeyHistory
 from pairsift.curation.io.parquet import read_table
 from pairsift.curation.io.read_cache import drop_read_cache
 from pairsift.curation.planning.plan_files import planned_rows, stale_shards
-from pairsift.curation.planning.planner import plan_inputs
 from pairsift.curation.planning.resuming import resume_or_start
 from pairsift.curation.shards.activity import find_bottleneck
 from pairsift.curation.shards.job import Job, ShardTask
@@ -22,9 +23,11 @@ from pairsift.curation.store.folder import OutputFolder, position_of
 from pairsift.curation.store.layout import Layout
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.source_columns import stored_schema
+from pairsift.pipelines.planning import plan
 from pairsift.pipelines.progress import Progress, activities, tracking_workers
 from pairsift.pipelines.removal import block, sweep
 from pairsift.pipelines.shards import run_shards
+from pairsift.pipelines.shuffle import shuffling
 from pairsift.runners.placement import choose_placement
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.inputs import merged
@@ -55,17 +58,16 @@ class IngestRun:
             self._manifest = manifest = resume_or_start(self.folder, wanted)
             takedowns = block(self.folder, self.blocklist)
             self._states, self._counts = read_shard_states(self.folder)
-            self.progress.stage("Reading the input")
-            self.inputs = plan_inputs(
-                self.folder, manifest, sources, self.progress.advance, self._stored_hashes, self.options.prune
+            self.inputs = plan(
+                self.folder, manifest, sources, self.options, self.progress, self._stored_hashes, self.options.prune
             )
             self._stale = stale_shards(self.folder)
             drop_read_cache()
             rows = self._process("Working", self._tasks(self._is_unfinished, {}))
             for shard in self._stale:
                 self.folder.stale_path(shard).unlink()
-            placeholders = self._placeholders()
-            self._process("Rejecting placeholders", self._tasks(placeholders.__contains__, placeholders))
+            if not self.options.keep_placeholders:
+                self._reject_placeholders()
             if takedowns.entries:
                 sweep(self.folder, takedowns, self.options, self.progress)
                 self._counts = read_shard_states(self.folder)[1]
@@ -105,16 +107,18 @@ class IngestRun:
                 tasks.append(ShardTask(shard, generation, record, location, damaged, placeholders.get(shard, _NONE)))
         return tasks
 
-    def _placeholders(self) -> dict[int, frozenset[str]]:
-        if self.options.keep_placeholders:
-            return {}
-        root = self.folder.root
-        return find_placeholders(
-            list(self._states),
-            lambda shard: self.layout.tables(root, shard),
-            self._manifest.threshold,
-            self.folder.staging,
-        )
+    def _reject_placeholders(self) -> None:
+        manifest = self._manifest
+        sightings = Sightings(partial(self.layout.tables, self.folder.root), manifest.threshold)
+
+        def pin() -> Callable[[int], str]:
+            return partial(sightings.pin, [self._states[shard].generation for shard in range(manifest.shards)])
+
+        history = KeyHistory(self.folder.sightings_folder, pin())
+        with shuffling(self.options, self.folder.shuffle_folder) as shuffler:
+            found = find_placeholders(shuffler, sightings, history, manifest.shards, manifest.settings["shard_size"])
+        self._process("Rejecting placeholders", self._tasks(found.__contains__, found))
+        history.commit(pin())
 
     def _process(self, stage: str, tasks: list[ShardTask]) -> int:
         if not tasks:

@@ -1,4 +1,5 @@
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,11 +23,13 @@ def polling(count: Callable[[], int], progress: Progress, seconds: float) -> Ite
     stop = threading.Event()
 
     def follow() -> None:
-        shown = 0
-        while not stop.wait(seconds):
+        shown, pause = 0, seconds
+        while not stop.wait(pause):
+            started = time.monotonic()
             with suppress(Exception):  # if the store is away, the work itself reports what matters
                 progress.advance((now := max(shown, count())) - shown)
                 shown = now
+            pause = max(seconds, 50 * (time.monotonic() - started))  # counting a large folder takes long
 
     thread = threading.Thread(target=follow, daemon=True)
     thread.start()
@@ -59,5 +62,5 @@ def tracking_commits(folder: OutputFolder, stage: str, rows: int, shards: int, p
     """For a stage that adds one commit record for each of `shards`."""
     progress.stage(stage, rows)
     before = len(file_sizes(commits := folder.state / "commits"))
-    with polling(lambda: rows * (len(file_sizes(commits)) - before) // max(1, shards), progress, 0.5 + shards / 1000):
+    with polling(lambda: rows * (len(file_sizes(commits)) - before) // max(1, shards), progress, 0.5):
         yield

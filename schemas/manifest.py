@@ -41,6 +41,8 @@ class InputRecord(BaseModel):
     # Half-open ranges of shard numbers. A folder that has grown has several.
     shard_ranges: list[tuple[int, int]] = []
 
+    # For a list, a hash of its place, size and times when it had that fingerprint.
+    stamp: str | None = None
     # For a folder that the dataset follows, a hash of where it last was.
     address: str | None = None
     # Whether its rows' `url` starts from the folder that `name` names.

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from pairsift.curation.io.errors import reading
 from pairsift.curation.io.files import arrow_input, atomic_write, file_sizes
 from pairsift.curation.io.parquet import read_table, write_parquet
+from pairsift.curation.io.shared_keys import Shards, query_shards
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.locking import require_lease
 from pairsift.schemas.manifest import Manifest
@@ -18,6 +19,14 @@ def read_plan(folder: OutputFolder, shard: int) -> tuple[pa.Table, list[int]]:
     """A shard's rows, and the positions of those that repeat an earlier row."""
     with reading(path := folder.plan_path(shard)):
         return read_table(path), read_positions(folder.repeats_path(shard))
+
+
+def query_plan(folder: OutputFolder, columns: list[str], sql: str, shards: Shards) -> pa.Table:
+    def read(shard: int) -> pa.Table:
+        with reading(path := folder.plan_path(shard)):
+            return read_table(path, columns)
+
+    return query_shards(sql, read, shards)
 
 
 def read_positions(path: Path) -> list[int]:
@@ -50,5 +59,9 @@ def planned_rows(folder: OutputFolder, manifest: Manifest, shards: Iterable[int]
 
 def write_plan(folder: OutputFolder, rows: pa.Table, path: Path) -> None:
     require_lease(folder.state)
+    write_plan_file(rows, path)
+
+
+def write_plan_file(rows: pa.Table, path: Path) -> None:
     with atomic_write(path) as temporary:
         write_parquet(rows, temporary, use_dictionary=False, write_statistics=False)

@@ -1,47 +1,47 @@
 """Rows that repeat an earlier row, in any input."""
 
-from itertools import groupby
+from functools import partial
 
-import duckdb
+import pyarrow as pa
 
-from pairsift.curation.io.sql import literal_paths, streamed_rows
+from pairsift.curation.io.key_history import KeyHistory
+from pairsift.curation.io.shared_keys import Shards, by_shard, judge_shared_keys, key_columns, query, shard_groups
+from pairsift.curation.io.shuffle import Bucket, Shuffler
 from pairsift.curation.planning.ids import REPEAT_TEXT
-from pairsift.curation.planning.plan_files import add_stale, read_positions, stale_shards, write_positions
+from pairsift.curation.planning.plan_files import add_stale, query_plan, read_positions, write_positions
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.schemas.manifest import Manifest
 
+_COLUMNS = ["uid", "image_id", "caption_id", "url", "mark", "caption", "reason"]
+
 
 def find_repeats(
-    connection: duckdb.DuckDBPyConnection, folder: OutputFolder, manifest: Manifest, first_new: int
-) -> None:
-    """For the shards from `first_new` on, and for all once a folder has changed: a row's first copy may have gone."""
-    first = 0 if stale_shards(folder) else first_new
-    size, paths = manifest.settings["shard_size"], map(folder.plan_path, range(manifest.shards))
-    connection.execute(
-        f"""
-        CREATE TEMP TABLE keys AS
-        SELECT md5_number({REPEAT_TEXT[manifest.settings["repeats"]]}) AS key,
-            file_index::BIGINT * {size} + file_row_number AS row_id
-        FROM read_parquet($1, hive_partitioning = false) WHERE reason IS NULL AND url IS NOT NULL
-        """,
-        [literal_paths(connection, paths)],
-    )
-    repeats = connection.execute(f"""
-        SELECT row_id // {size} AS shard, row_id % {size} AS position
-        FROM keys JOIN (SELECT key, min(row_id) AS first FROM keys GROUP BY key HAVING count(*) > 1) USING (key)
-        WHERE row_id > first AND shard >= {first} ORDER BY row_id
-    """)
-    unchecked = set(range(first, first_new))
-    for shard, group in groupby(streamed_rows(repeats), key=lambda row: row[0]):
-        _record(folder, shard, {row[1] for row in group}, is_new=shard >= first_new)
-        unchecked.discard(shard)
-    for shard in unchecked:
-        _record(folder, shard, set(), is_new=False)
+    shuffler: Shuffler, folder: OutputFolder, manifest: Manifest, first_new: int, in_all: bool
+) -> KeyHistory:
+    """For the shards from `first_new` on, or `in_all` once a folder has changed: a row's first copy may have gone."""
+    size, history = manifest.settings["shard_size"], KeyHistory(folder.keys_folder / "repeats")
+    keys = f"""SELECT {key_columns(REPEAT_TEXT[manifest.settings["repeats"]])}, shard, position
+        FROM rows WHERE reason IS NULL AND url IS NOT NULL"""
+    groups = shard_groups(range(history.stop, manifest.shards), lambda _: size)
+    read = partial(query_plan, folder, _COLUMNS, keys)
+    repeats = judge_shared_keys(shuffler, groups, size, read, _later_rows, history)
+    shuffler.each(partial(_record, folder, first_new, in_all), list(zip(groups, repeats, strict=True)))
+    return history
 
 
-def _record(folder: OutputFolder, shard: int, positions: set[int], is_new: bool) -> None:
-    path = folder.repeats_path(shard)
-    if changed := positions ^ set(() if is_new else read_positions(path)):
-        if not is_new:
-            add_stale(folder, shard, changed)
-        write_positions(folder, positions, path)
+def _later_rows(rows: pa.Table) -> pa.Table:
+    order = "PARTITION BY key, rest ORDER BY shard, position"
+    return query(f"SELECT shard, position FROM rows QUALIFY row_number() OVER ({order}) > 1", rows)
+
+
+def _record(folder: OutputFolder, first_new: int, in_all: bool, task: tuple[Shards, Bucket]) -> None:
+    repeats = by_shard(task[1].read())
+    for shard in (shard for shard in task[0] if in_all or shard >= first_new):
+        path, positions = (
+            folder.repeats_path(shard),
+            set(repeats[shard]["position"].to_pylist() if shard in repeats else ()),
+        )
+        if changed := positions ^ set(read_positions(path) if shard < first_new else ()):
+            if shard < first_new:
+                add_stale(folder, shard, changed)
+            write_positions(folder, positions, path)

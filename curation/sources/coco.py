@@ -1,11 +1,13 @@
 """COCO's caption annotations and Karpathy's split files, with their ids."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ijson
+import pyarrow as pa
 
 from pairsift.curation.io.files import location
 from pairsift.curation.sources.columns import PROBLEM
@@ -33,7 +35,11 @@ def open_caption_json(path: Path, name: str, options: InputOptions, has_images_b
             raise PairsiftError(f"Cannot find {_file_of(first)}, which {path} lists. Name its folder with --root.")
     read, local = _karpathy_records if "sentences" in first else _coco_records, has_images_beside or root is not None
     columns = {"root": root and str(root), "url_col": "path" if local else "url", "caption_col": "caption"}
-    return ListSource(path, name, lambda: record_tables(read(path, local)), options.model_copy(update=columns), True)
+    return ListSource(path, name, partial(_tables, read, path, local), options.model_copy(update=columns), True)
+
+
+def _tables(read: Callable[[Path, bool], Iterator[dict[str, Any]]], path: Path, local: bool) -> Iterator[pa.Table]:
+    return record_tables(read(path, local))
 
 
 def _file_of(image: dict[str, Any]) -> str:

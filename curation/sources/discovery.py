@@ -3,6 +3,8 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -32,6 +34,7 @@ from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import InputRecord
 from pairsift.schemas.options import InputOptions
 
+_FILES_AT_A_TIME = 8
 # The top-level names in a download or a dataset.
 _WRITTEN = re.compile(
     r"\d{5,}(\.tar|\.parquet|_stats\.json)?"
@@ -63,11 +66,11 @@ def open_sources(
         [path.absolute() for path in paths if is_image(path.name) and path.is_file()]
     )
     sources: list[Source] = []
-    for path in paths:
-        if path.is_dir():
-            sources += opener.folder(path)
-        elif not is_image(path.name) and path.absolute() not in sidecars:
-            sources += opener.files([path], path.parent, prefix="")
+    for are_folders, run in groupby(paths, lambda path: path.is_dir()):
+        if are_folders:
+            sources += [source for path in run for source in opener.folder(path)]
+        else:
+            sources += opener.files([own for own in run if not is_image(own.name) and own.absolute() not in sidecars])
     if not (sources := sources + photos):
         raise PairsiftError("No input was given. Name a list, a folder of images or an archive.")
     return list({(source.path.resolve(), source.name): source for source in sources}.values())
@@ -139,15 +142,19 @@ class _Opener:
         sources[0].beside = unused.groups()
         return sources
 
-    def files(self, paths: Sequence[Path], base: Path, prefix: str) -> list[Source]:
-        sources = []
-        for path in paths:
+    def files(self, paths: Sequence[Path], base: Path | None = None, prefix: str = "") -> list[Source]:
+        """Each is named by its path from `base`, or else by its last part."""
+
+        def open_one(path: Path) -> Source | None:
             if path.name.endswith("_stats.json") and path.with_name(f"{path.name[:-11]}.parquet").exists():
-                continue
+                return None
             with reading(path):
                 path = _record_of(path)
-                sources.append(self._open(path, storable(prefix + path.relative_to(base).as_posix())))
-        return sources
+                name = storable(prefix + path.relative_to(base or path.parent).as_posix())
+                return self._open(path.absolute(), name)  # a worker has another current folder
+
+        with ThreadPoolExecutor(_FILES_AT_A_TIME) as pool:
+            return list(filter(None, pool.map(open_one, paths)))
 
     def _open(self, path: Path, name: str) -> Source:
         suffix, options = format_suffix(path), self._options

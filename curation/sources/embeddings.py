@@ -104,7 +104,7 @@ class EmbeddingSource(Source):
 
 def open_embeddings(inputs: Sequence[str], dimensions: int) -> list[EmbeddingSource]:
     sources = []
-    for path in (path for given in inputs for path in expand(given)):
+    for path in (path.absolute() for given in inputs for path in expand(given)):
         archives = sorted(path.glob("*.npz")) if path.is_dir() else [path] if path.suffix == ".npz" else []
         found = [_datacomp(archive, dimensions) for archive in archives] or list(_clip_retrieval(path, dimensions))
         if not found:

@@ -10,7 +10,7 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairsift.curation.io.files import location
+from pairsift.curation.io.files import location, stamp_of
 from pairsift.curation.io.tables import with_columns
 from pairsift.curation.sources.columns import PROBLEM, URL_NAMES, Columns, find_column, listed, source_name
 from pairsift.curation.sources.dialect import NUMBERED_IMAGE, is_locator, is_url
@@ -39,6 +39,8 @@ class ListSource(Source):
         self.has_captions = self._columns.caption is not None
         self._first_urls = self._columns.rows(first[:1000])["url"].drop_null().to_pylist()
         self.kind = "files" if _are_paths(self._first_urls, self._columns.url or "") else "urls"
+        if self.kind == "urls":  # a job may have thousands of lists open
+            self._first_urls = []
         self.numeric_text_columns = [
             source_name(field.name)
             for field in first.schema
@@ -58,6 +60,10 @@ class ListSource(Source):
         below = (child for child in sorted(folder.iterdir()) if child.is_dir() and not child.is_symlink())
         paths = with_relative_paths(pa.table({"url": pa.array(self._first_urls, pa.string())}), folder)["url"]
         return find_start(paths.to_pylist(), ([folder], below), is_file_within, self.path) or folder
+
+    @cached_property
+    def stamp(self) -> str | None:
+        return stamp_of(self.path)
 
     def rows(self) -> Iterator[pa.Table]:
         """Under the plan's names, with no file looked at."""

@@ -44,6 +44,11 @@ class Source(ABC):
         """The file that holds the images, or the folder that their paths start from."""
         return self.path.resolve()
 
+    @cached_property
+    def stamp(self) -> str | None:
+        """While this stays the same, so does the fingerprint."""
+        return None
+
     def first_rows(self) -> pa.Table:
         """Enough to check a condition or a column's name."""
         return next(self.tables())[:1000]

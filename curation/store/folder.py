@@ -62,6 +62,10 @@ class OutputFolder:
     def keys_folder(self) -> Path:
         return self.state / "plan" / "keys"
 
+    @property
+    def sightings_folder(self) -> Path:
+        return self.keys_folder / "placeholders"
+
     def progress_folder(self, run_id: str) -> Path:
         return self.staging / f"progress-{run_id}"
 

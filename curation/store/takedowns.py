@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from pairsift.curation.fetch.guards import parent_domains, parse_url
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import arrow_input, atomic_write
+from pairsift.curation.io.files import arrow_input, atomic_write, remove_tree
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.schemas.reasons import Reason, Rejected
 from pairsift.schemas.tables import HASHES
@@ -38,6 +38,7 @@ class Takedowns:
 
     def save(self, folder: OutputFolder) -> None:
         if self.entries:
+            remove_tree(folder.keys_folder)  # it holds hashes of captions, and the next append makes it again
             with atomic_write(folder.state / "takedowns.parquet") as temporary:
                 pq.write_table(pa.table({"entry": list(self.entries)}).sort_by("entry"), temporary)
 
