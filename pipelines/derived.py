@@ -27,6 +27,7 @@ from pairsift.pipelines.inherited_columns import first_shards, inherit_columns, 
 from pairsift.pipelines.model_workers import cores_for_model
 from pairsift.pipelines.progress import Progress, tracking_commits
 from pairsift.pipelines.removal import block, sweep
+from pairsift.pipelines.shuffle import CORES_FOR_VECTORS, shuffling
 from pairsift.runners.placement import choose_placement
 from pairsift.runners.workers import Closeable
 from pairsift.schemas.dataset_options import EmbedOptions, SelectionPreview, SelectOptions, SplitOptions
@@ -38,8 +39,11 @@ from pairsift.schemas.summary import Summary
 
 
 def preview(parent: Snapshot, others: list[Snapshot], options: SelectOptions) -> SelectionPreview:
-    with closing(Selection(parent.require_finished(), _excluded(parent, others), options)) as selection:
-        return selection.preview()
+    with (
+        closing(Selection(parent.require_finished(), _excluded(parent, others), options)) as selection,
+        shuffling(options, None, CORES_FOR_VECTORS) as shuffler,
+    ):
+        return selection.preview(shuffler)
 
 
 def select(
@@ -62,7 +66,8 @@ def select(
     def run(folder: OutputFolder, tasks: list[DeriveTask]) -> None:
         if tasks or may_differ:
             progress.stage("Choosing rows")
-            selection.apply()
+            with shuffling(options, folder.shuffle_folder, CORES_FOR_VECTORS) as shuffler:
+                selection.apply(shuffler)
             selection.verdicts.write(folder)
             require_same_verdicts(parent, folder, parent.generations.keys() - {task.shard for task in tasks})
         selection.close()  # its memory is better spent on the shards
@@ -80,7 +85,8 @@ def split(parent: Snapshot, output: Path, options: SplitOptions, progress: Progr
     rules = options.model_dump(exclude=set(RunOptions.model_fields), exclude_defaults=True)
     with open_views(parent) as connection:
         progress.stage("Finding near-copies")
-        assign_parts(connection, parent, options)
+        with shuffling(options, output / ".shuffle", CORES_FOR_VECTORS) as shuffler:
+            assign_parts(shuffler, connection, parent, options)
         verdicts = Verdicts(connection, parent)
 
         def run(part: str, folder: OutputFolder, tasks: list[DeriveTask]) -> None:

@@ -22,6 +22,7 @@ from pairsift.curation.subsets.exporting_embeddings import (
 from pairsift.curation.subsets.exporting_samples import plan_samples, write_samples
 from pairsift.pipelines.each import run_shard_work
 from pairsift.pipelines.progress import Progress
+from pairsift.pipelines.shuffle import CORES_FOR_VECTORS, shuffling
 from pairsift.runners.workers import Closeable
 from pairsift.schemas.dataset_options import ExportOptions, ExportSummary
 from pairsift.schemas.errors import PairsiftError
@@ -118,7 +119,8 @@ def _negatives(rows: ExportedRows, output: Path, options: ExportOptions) -> tupl
     positives = positive_pairs(location(options.positives) if options.positives else None)
     tasks = [CandidatesTask(n, options.negatives, output / ".staging" / f"{n}.parquet") for n in dataset.shards]
     run_shard_work(write_candidates, tasks, options, setup=partial(_searchers, dataset.root))
-    write_negatives(dataset, tasks, positives, output)
+    with shuffling(options, output / ".staging" / "shuffle", CORES_FOR_VECTORS) as shuffler:
+        write_negatives(shuffler, dataset, tasks, positives, output)
     return len(tasks), "*.parquet"
 
 

@@ -14,6 +14,9 @@ from pairsift.pipelines.each import run_each, run_shard_work
 from pairsift.runners.placement import choose_placement
 from pairsift.schemas.options import RunOptions
 
+# FAISS and BLAS have threads of their own, which keep this many cores busy on one task.
+CORES_FOR_VECTORS = 4
+
 
 @contextmanager
 def shuffling(options: RunOptions, folder: Path | None, cores_per_task: int | None = None) -> Iterator[Shuffler]:

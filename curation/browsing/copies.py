@@ -13,11 +13,12 @@ from pairsift.curation.browsing.filters import text_literal
 from pairsift.curation.index.exact import widened
 from pairsift.curation.io.helper_process import HelperProcess, ProcessDied
 from pairsift.curation.io.scratch import remove_abandoned_scratch
+from pairsift.curation.io.shuffle import in_this_process
 from pairsift.curation.store.column_cache import Ordinals
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.curation.subsets.duplicates import find_copies, near_copies_among
-from pairsift.curation.subsets.near_copies import has_default_rule
+from pairsift.curation.subsets.near_copies import NearCopyRule, has_default_rule
 from pairsift.schemas.errors import PairsiftError
 
 _NEAREST, _MOST_COPIES = 48, 96
@@ -87,8 +88,9 @@ class GroupFinder:
 
 
 def _find_groups(dataset: Snapshot) -> Groups:
-    with open_views(dataset) as connection:
-        find_copies(connection, dataset, "numbered_pairs", None if has_default_rule(dataset) else 1)
+    with open_views(dataset) as connection, in_this_process() as shuffler:
+        rule = NearCopyRule.of(None, dataset) if has_default_rule(dataset) else None
+        find_copies(shuffler, connection, dataset, "numbered_pairs", rule)
         found = connection.sql("""
             SELECT row_id, image_id = original AS stays
             FROM (SELECT image_id, original FROM copies UNION SELECT original, original FROM copies)

@@ -8,7 +8,8 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from pairsift.curation.index.items import Halves, Positions
+from pairsift.curation.index.items import Positions
+from pairsift.curation.index.vectors import Halves
 
 Floats = NDArray[np.float32]
 # Scores and positions for each query, best first. A missing hit has position -1.

@@ -6,8 +6,9 @@ from numpy.typing import NDArray
 
 from pairsift.curation.index.codec import CodeIndex
 from pairsift.curation.index.exact import Floats, Neighbours, rescore, scan
-from pairsift.curation.index.items import Halves, Positions
+from pairsift.curation.index.items import Positions
 from pairsift.curation.index.tuning import effort_for
+from pairsift.curation.index.vectors import Halves
 from pairsift.curation.store.column_cache import Mask, Ordinals
 from pairsift.schemas.index import Tuning
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pairsift.curation.index.exact import Floats, widened
-from pairsift.curation.index.items import Halves
 from pairsift.curation.index.queries import own_queries
+from pairsift.curation.index.vectors import Halves
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import OTHER, Hubness, Modality

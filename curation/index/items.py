@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pairsift.curation.index.vectors import Halves
 from pairsift.curation.io.tables import first_occurrences
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.schemas.hits import HIT_COLUMNS, Pair
 from pairsift.schemas.index import HAS_VECTOR, ID_COLUMN, Modality
 
-Halves = NDArray[np.float16]
 Positions = NDArray[np.int64]
 VECTOR_COLUMN: dict[Modality, str] = {"images": "image_embedding", "captions": "text_embedding"}
 

@@ -13,10 +13,11 @@ from pairsift.curation.index.codec import CodeIndex
 from pairsift.curation.index.exact import Floats, inner_products
 from pairsift.curation.index.filtering import first_pairs, search_allowed
 from pairsift.curation.index.hubness import Correction, unfolding
-from pairsift.curation.index.items import Halves, MappedRows, read_items
+from pairsift.curation.index.items import MappedRows, read_items
 from pairsift.curation.index.reports import index_name, read_report, valid_pins
 from pairsift.curation.index.storage import Build
 from pairsift.curation.index.tuning import search
+from pairsift.curation.index.vectors import Halves
 from pairsift.curation.store.column_cache import Mask, Ordinals
 from pairsift.curation.store.lookup import PairLookup
 from pairsift.curation.store.snapshot import Snapshot

@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from pairsift.curation.index.codec import Codec, CodeIndex
 from pairsift.curation.index.hubness import Correction
-from pairsift.curation.index.items import Halves, MappedRows, distinct_items
+from pairsift.curation.index.items import MappedRows, distinct_items
 from pairsift.curation.index.reports import BUILD_NAME
+from pairsift.curation.index.vectors import Halves
 from pairsift.curation.io.files import (
     atomic_write,
     atomic_write_text,

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from pairsift.curation.index.codec import CodeIndex
 from pairsift.curation.index.exact import Floats, Neighbours, rescore, scan
-from pairsift.curation.index.items import Halves, Positions
+from pairsift.curation.index.items import Positions
 from pairsift.curation.index.queries import Queries
 from pairsift.curation.index.storage import Build
+from pairsift.curation.index.vectors import Halves
 from pairsift.schemas.index import RECALL_AT, Tuning
 
 _DEPTHS = np.unique(np.geomspace(RECALL_AT + 1, 4000, 60).astype(int))

@@ -98,3 +98,20 @@ def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
     """Tables whose columns and types may differ, as JSON can bring new ones at any row."""
     schema = reduce(widen, (table.schema for table in tables))
     return pa.concat_tables([conform(table, schema, safe=False) for table in tables])
+
+
+def matrix_column(matrix: NDArray[Any]) -> pa.Array:
+    """Each row as one value, which Arrow moves about much faster than a list."""
+    kind = pa.binary(matrix.shape[1] * matrix.itemsize)
+    return pa.Array.from_buffers(kind, len(matrix), [None, pa.py_buffer(np.ascontiguousarray(matrix))])
+
+
+def matrix_of(column: pa.ChunkedArray | pa.Array, kind: type[np.generic]) -> NDArray[Any]:
+    """The inverse of `matrix_column`."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    width = column.type.byte_width // np.dtype(kind).itemsize
+    values = np.frombuffer(
+        column.buffers()[1] or b"", kind, len(column) * width, column.offset * column.type.byte_width
+    )
+    return values.reshape(-1, width)

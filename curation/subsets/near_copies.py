@@ -45,6 +45,8 @@ class NearCopyRule(NamedTuple):
     possible: float
     certain: float
     compares_pixels: bool
+    # If not, no image is hashed, and a certain cosine is believed without a look at the pixels.
+    is_thorough: bool = True
 
     @classmethod
     def of(cls, cosine: float | None, *datasets: Snapshot) -> "NearCopyRule":
@@ -64,6 +66,11 @@ class NearCopyRule(NamedTuple):
                 images = ([Image.fromarray(greys[position]) for position in own[rows]] for own in positions)
                 alike[rows], cropped[rows] = zip(*pool.map(_compare, alike[rows].tolist(), *images), strict=True)
         return Comparisons(alike, cropped)
+
+
+def rule_for(cosine: float | None, *datasets: Snapshot) -> NearCopyRule | None:
+    """None for `--cosine 1`, under which only equal files are copies."""
+    return None if cosine == 1 else NearCopyRule.of(cosine, *datasets)
 
 
 def has_default_rule(*datasets: Snapshot) -> bool:

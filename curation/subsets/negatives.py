@@ -10,11 +10,13 @@ from pairsift.curation.index.exact import widened
 from pairsift.curation.index.items import read_items
 from pairsift.curation.index.searching import Searcher
 from pairsift.curation.io.files import atomic_write
+from pairsift.curation.io.shuffle import Shuffler
 from pairsift.curation.io.sql import literal_paths
 from pairsift.curation.store.folder import shard_name
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.curation.subsets.duplicates import find_copies
+from pairsift.curation.subsets.near_copies import NearCopyRule
 from pairsift.schemas.index import ID_COLUMN, MODALITIES, OTHER
 
 # Further candidates, to make up for the positives and copies among the nearest.
@@ -58,10 +60,13 @@ def write_candidates(task: CandidatesTask, searchers: Searchers) -> None:
                 writer.write_table(pa.Table.from_pylist(rows, _CANDIDATES))
 
 
-def write_negatives(dataset: Snapshot, tasks: list[CandidatesTask], positives: pa.Table, output: Path) -> None:
+def write_negatives(
+    shuffler: Shuffler, dataset: Snapshot, tasks: list[CandidatesTask], positives: pa.Table, output: Path
+) -> None:
     """A picture is a group of copies, and a text is a caption whatever its id, case and spacing."""
     with open_views(dataset) as connection:
-        find_copies(connection, dataset, "numbered_pairs", cosine=None, thorough=False)
+        rule = NearCopyRule.of(None, dataset)._replace(is_thorough=False)
+        find_copies(shuffler, connection, dataset, "numbered_pairs", rule)
         connection.register("further", positives)
         connection.execute(r"""
             CREATE TEMP TABLE pictures AS

@@ -4,23 +4,26 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from pairsift.curation.encoders.phrases import phrase_embedder
 from pairsift.curation.filters.conditions import ROW_ID, as_expression, rows_where
 from pairsift.curation.io.parquet import read_table
+from pairsift.curation.io.shared_keys import shard_groups
+from pairsift.curation.io.shuffle import Shuffler
 from pairsift.curation.io.sql import quoted_text
 from pairsift.curation.shards.deriving import verdicts_path
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.stored_shard import StoredShard
 from pairsift.curation.store.views import open_views, roles_of
-from pairsift.curation.subsets.near_copies import require_usable_rule
+from pairsift.curation.subsets.near_copies import require_usable_rule, rule_for
+from pairsift.curation.subsets.top_fraction import last_in_top
 from pairsift.curation.subsets.verdicts import Verdicts
 from pairsift.schemas.dataset_options import RuleEffect, SelectionPreview, SelectOptions
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.reasons import Reason
+from pairsift.schemas.tables import SOURCE_PREFIX
 
 
 class Rule(NamedTuple):
@@ -48,12 +51,12 @@ class Selection:
         for column in self._options.caps:
             self._find("grouped", "--cap-per", self._expression(column), rows=few)
 
-    def apply(self) -> None:
-        for rule in self._rules():
+    def apply(self, shuffler: Shuffler) -> None:
+        for rule in self._rules(shuffler):
             rule.apply()
 
-    def preview(self) -> SelectionPreview:
-        rules, pairs, left = self._rules(), self._dataset.pairs, []
+    def preview(self, shuffler: Shuffler) -> SelectionPreview:
+        rules, pairs, left = self._rules(shuffler), self._dataset.pairs, []
         for rule in rules:
             rule.apply()
             left.append(pairs - len(self.verdicts))
@@ -69,14 +72,21 @@ class Selection:
     def close(self) -> None:
         self._connection.close()
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self, shuffler: Shuffler) -> list[Rule]:
         options = self._options
         named: list[tuple[object, str, Callable[[str], None]]] = [
             *((True, f"--where {each}", partial(self._where, each)) for each in options.where),
             (options.threshold is not None, f"--threshold {options.threshold}", self._threshold),
-            (options.top_fraction, f"--top-fraction {options.top_fraction} --by {options.by}", self._top),
-            *((True, f"--exclude {name}", partial(self._exclude, other)) for name, other in self._others.items()),
-            (options.dedup, "--dedup", self._dedup),
+            (
+                options.top_fraction,
+                f"--top-fraction {options.top_fraction} --by {options.by}",
+                partial(self._top, shuffler),
+            ),
+            *(
+                (True, f"--exclude {name}", partial(self._exclude, shuffler, other))
+                for name, other in self._others.items()
+            ),
+            (options.dedup, "--dedup", partial(self._dedup, shuffler)),
             *((True, f"--cap-per {own}={most}", partial(self._cap, own, most)) for own, most in options.caps.items()),
             (options.sample, f"--sample {options.sample or 0:.10g}", self._sample),
         ]
@@ -107,20 +117,34 @@ class Selection:
         low = f"numbered_pairs WHERE similarity::DOUBLE < {self._options.threshold!r}::DOUBLE"
         self.verdicts.drop(low, Reason.LOW_SIMILARITY, name)
 
-    def _top(self, name: str) -> None:
+    def _top(self, shuffler: Shuffler, name: str) -> None:
         self._rank()
         count = round((self._options.top_fraction or 0) * self._dataset.pairs)
         by_score = self._options.by.lower() == "similarity"
         self.verdicts.drop("ranked WHERE value IS NULL", Reason.NO_CAPTION if by_score else Reason.NOT_IN_TOP, name)
-        order = "numbered_pairs JOIN ranked USING (row_id) ORDER BY value DESC NULLS LAST, uid, row_id"
         self.verdicts.drop(
-            f"(SELECT row_id FROM {order} OFFSET {count})",
-            Reason.LOW_SIMILARITY if by_score else Reason.NOT_IN_TOP,
-            name,
+            self._beyond(shuffler, count), Reason.LOW_SIMILARITY if by_score else Reason.NOT_IN_TOP, name
         )
 
-    def _exclude(self, other: Snapshot, name: str) -> None:
+    def _beyond(self, shuffler: Shuffler, count: int) -> str:
+        """SQL for the rows after the first `count`. An expression may span rows, so workers rank only by a column."""
+        dataset, by = self._dataset, self._options.by.lower()
+        column = next((name for name in (by, SOURCE_PREFIX + by) if name in dataset.schema.names), None)
+        kind = dataset.schema.field(column).type if column else pa.null()
+        groups = shard_groups(dataset.shards, dataset.sizes.__getitem__)
+        if not (column and count and len(groups) > 1 and (pa.types.is_floating(kind) or pa.types.is_integer(kind))):
+            order = "numbered_pairs JOIN ranked USING (row_id) ORDER BY value DESC NULLS LAST, uid, row_id"
+            return f"(SELECT row_id FROM {order} OFFSET {count})"
+        self._connection.register("last", last_in_top(shuffler, dataset, groups, column, count))
+        return """(
+            SELECT row_id FROM ranked WHERE value < (SELECT value FROM last) UNION ALL
+            SELECT row_id FROM numbered_pairs SEMI JOIN (FROM ranked SEMI JOIN last USING (value)) USING (row_id)
+            WHERE (uid, row_id) > (SELECT (uid, row_id) FROM last)
+        )"""
+
+    def _exclude(self, shuffler: Shuffler, other: Snapshot, name: str) -> None:
         from pairsift.curation.subsets.duplicates import near_copies_of
+        from pairsift.curation.subsets.image_groups import ImageGroups
 
         connection, detail = self._connection, f"{name} || ': like its image ' || original"
         with open_views(other) as theirs:
@@ -130,20 +154,20 @@ class Selection:
             "numbered_pairs JOIN (SELECT sha256, min(original) AS original FROM theirs GROUP BY sha256) USING (sha256)"
         )
         self.verdicts.drop(same, Reason.EXCLUDED, detail)
-        if self._options.cosine != 1:
-            query = "SELECT min(row_id) AS first FROM remaining GROUP BY image_id, sha256 ORDER BY first"
-            pairs = near_copies_of(
-                other, self._dataset, np.asarray(connection.sql(query).fetchnumpy()["first"]), self._options.cosine
-            )
-            connection.register("alike", pa.table({"row_id": pairs[:, 0], "theirs": pairs[:, 1]}))
+        if other.pairs and self._dataset.pairs and (rule := rule_for(self._options.cosine, self._dataset, other)):
+            firsts = "SELECT min(row_id) AS row_id FROM remaining GROUP BY image_id, sha256"
+            ours = ImageGroups.of(shuffler, connection, self._dataset, firsts)
+            connection.register("alike", near_copies_of(shuffler, other, self._dataset, ours, rule))
             alike = """(SELECT image_id, min(original) AS original FROM alike JOIN numbered_pairs USING (row_id)
                 JOIN theirs USING (theirs) GROUP BY image_id)"""
             self.verdicts.drop(f"numbered_pairs JOIN {alike} USING (image_id)", Reason.EXCLUDED, detail)
 
-    def _dedup(self, _: str) -> None:
+    def _dedup(self, shuffler: Shuffler, _: str) -> None:
         from pairsift.curation.subsets.duplicates import find_copies
 
-        find_copies(self._connection, self._dataset, "remaining", self._options.cosine)
+        find_copies(
+            shuffler, self._connection, self._dataset, "remaining", rule_for(self._options.cosine, self._dataset)
+        )
         for reason, exact in ((Reason.DUPLICATE, True), (Reason.NEAR_DUPLICATE, False)):
             rows = f"numbered_pairs JOIN copies USING (image_id) WHERE exact = {exact}"
             self.verdicts.drop(rows, reason, "'of image ' || original")

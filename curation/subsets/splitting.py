@@ -2,15 +2,19 @@
 
 import duckdb
 
+from pairsift.curation.io.shuffle import Shuffler
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.subsets.duplicates import find_copies
+from pairsift.curation.subsets.near_copies import rule_for
 from pairsift.schemas.dataset_options import SplitOptions
 from pairsift.schemas.errors import PairsiftError
 
 
-def assign_parts(connection: duckdb.DuckDBPyConnection, dataset: Snapshot, options: SplitOptions) -> None:
+def assign_parts(
+    shuffler: Shuffler, connection: duckdb.DuckDBPyConnection, dataset: Snapshot, options: SplitOptions
+) -> None:
     """Make the table `parts(row_id, part)`. Groups of copies are dealt out in a random order until a part is full."""
-    find_copies(connection, dataset, "numbered_pairs", options.cosine)
+    find_copies(shuffler, connection, dataset, "numbered_pairs", rule_for(options.cosine, dataset))
     val, test = (share * dataset.pairs for share in (options.val, options.val + options.test))
     connection.execute(f"""
         CREATE TEMP TABLE parts AS WITH members AS (

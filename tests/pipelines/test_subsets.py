@@ -15,7 +15,8 @@ from PIL import ImageOps
 
 import pairsift
 from pairsift import PairsiftError
-from pairsift.curation.subsets import duplicates, near_copies
+from pairsift.curation.index import clustering
+from pairsift.curation.subsets import image_groups, near_copies, vector_search
 from tests.support.browsers import chromium, tab
 from tests.support.commands import run
 from tests.support.data import (
@@ -141,17 +142,16 @@ def test_exclude_drops_near_copies_of_another_dataset(dataset, tmp_path):
     assert str(tmp_path) not in (tmp_path / "train/manifest.json").read_text()
 
 
-def test_clustering_finds_what_comparing_every_pair_finds(monkeypatch):
-    random, vectors = np.random.default_rng(0), synthetic(8000, seed=3)[0]
-    vectors[:500] = vectors[500:1000] + random.standard_normal((500, 512)) * 0.004
-    ranks = random.permutation(len(vectors))
-    twins, cosines = duplicates.better_twins(vectors, ranks, 0.98)
-    monkeypatch.setattr(duplicates, "EXACT_UP_TO", 100)
-    found = np.flatnonzero(cosines)
-    assert len(found) == 500
-    assert (ranks[twins[found]] < ranks[found]).all()
-    assert (abs(twins[found] - found) == 500).all()
-    assert (twins == duplicates.better_twins(vectors, ranks, 0.98)[0]).all()
+def test_clustering_in_many_tasks_finds_what_comparing_every_pair_finds(tmp_path, monkeypatch):
+    random, (vectors, texts) = np.random.default_rng(0), synthetic(8000, seed=3)
+    vectors[:500] = vectors[5000:5500] + random.standard_normal((500, 512)) * 0.004
+    dataset, details = dataset_of(tmp_path, vectors, texts), "SELECT url, detail FROM rejects ORDER BY url"
+    assert pairsift.select(dataset, tmp_path / "exact", dedup=True, cosine=0.98).rejects == {"near_duplicate": 500}
+    monkeypatch.setattr(vector_search, "EXACT_UP_TO", 100)
+    monkeypatch.setattr(image_groups, "IMAGES_IN_TASK", 100)
+    monkeypatch.setattr(clustering, "COMPARISONS_IN_TASK", 1000)
+    pairsift.select(dataset, tmp_path / "clustered", dedup=True, cosine=0.98)
+    assert pairsift.sql(tmp_path / "clustered", details) == pairsift.sql(tmp_path / "exact", details)
 
 
 def test_training_shards_are_even_shuffled_and_read_by_open_clip(dataset, tmp_path):

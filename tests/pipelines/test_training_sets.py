@@ -94,7 +94,7 @@ def test_looking_hashes_up_by_their_parts_finds_every_pair_within_31_bits(monkey
     bits[:1000] = bits[1000:] ^ (chance.random((1000, 256)).argsort(axis=1) < 31)
     hashes = hash_search.Hashes(np.arange(2000), np.packbits(bits, axis=1))
     monkeypatch.setattr(hash_search, "EXACT_UP_TO", 10)
-    assert {(one, other) for one, other in hash_search.close_pairs(hashes, hashes).tolist() if one < other} == {
+    assert {(one, other) for one, other in hash_search.close_pairs([hashes], hashes).tolist() if one < other} == {
         (n, n + 1000) for n in range(1000)
     }
 
