@@ -1,4 +1,4 @@
-"""`index`: gather the distinct items, train on a sample, encode in parallel, merge, tune and publish."""
+"""`index`: write the distinct items in parts, train on a sample, encode, gather the codes, tune and publish."""
 
 import time
 import uuid
@@ -8,21 +8,19 @@ from itertools import product
 from pathlib import Path
 
 from pairsift.curation.index import queries
-from pairsift.curation.index.building import EncodeTask, IndexBuilder, encode_range
+from pairsift.curation.index.building import IndexBuilder
 from pairsift.curation.index.hubness import Correction, unfolding
+from pairsift.curation.index.parts import write_parts
 from pairsift.curation.index.reports import index_name, read_report, valid_pins
-from pairsift.curation.index.storage import Build, drop_builds
+from pairsift.curation.index.storage import BANK, Build, drop_builds
 from pairsift.curation.ranking.ranker import bank_for
 from pairsift.curation.store.snapshot import Snapshot
-from pairsift.pipelines.each import run_each
 from pairsift.pipelines.progress import Progress
-from pairsift.runners.placement import choose_placement
+from pairsift.pipelines.shuffle import CORES_FOR_VECTORS, shuffling
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import IndexOptions
 from pairsift.schemas.index import HUBNESS_METHODS, MODALITIES, OTHER, IndexReport, Modality
 from pairsift.schemas.options import RunOptions
-
-_CORES_PER_WORKER = 64  # FAISS has threads of its own
 
 
 def index(root: Path, options: IndexOptions, progress: Progress) -> dict[Modality, IndexReport]:
@@ -38,6 +36,7 @@ def index(root: Path, options: IndexOptions, progress: Progress) -> dict[Modalit
             progress.stage(f"Indexing the {modality}")
             if dataset.shards and (report := _index_one(dataset, modality, supplied, options)):
                 reports[modality] = report
+        dataset.folder.clear_staging()
     if not reports:
         raise PairsiftError(f"{root} has no {options.only or 'pairs'} to index.")
     return reports
@@ -72,24 +71,28 @@ def _index_one(
     supplied = supplied if modality == "images" else None
     earlier = None if options.rebuild or supplied else read_report(dataset, name)
     if earlier:
-        Build.of(dataset, earlier).open(earlier)
+        Build.of(dataset, earlier).require_whole(earlier)
         goal = (options.recall, options.memory, bank and bank.digest)
         is_current = len(valid_pins(dataset, earlier)) == len(earlier.shards) == len(dataset.shards)
         if is_current and goal == (earlier.recall_target, earlier.memory_budget, earlier.bank):
             drop_builds(dataset, name, earlier.build)  # a run may have been killed as it replaced one
             return earlier
     correction = Correction.from_dataset(options.hubness, bank or dataset, modality) if options.hubness else None
-    build = Build(dataset, f"{name}-{uuid.uuid4().hex}", dataset.dimensions + bool(correction))
+    build = Build(dataset.root, f"{name}-{uuid.uuid4().hex}", dataset.dimensions + bool(correction))
+    earlier = None if correction else earlier  # a new bank changes every vector
     try:
-        pins = build.write_items(dataset, modality, correction)
-        if not pins[-1].end:
-            build.discard()
-            return None
-        load_queries = partial(_queries, dataset, modality, supplied, options)
-        builder = IndexBuilder(
-            dataset, modality, build, pins, options.recall, options.memory, load_queries, partial(_encode, options)
-        )
-        report = builder.run(None if correction else earlier)  # a new bank changes every code
+        build.begin()
+        with shuffling(options, dataset.folder.shuffle_folder, CORES_FOR_VECTORS) as shuffler:
+            written = write_parts(shuffler, dataset, modality, build, correction, earlier)
+            if not written.count:
+                build.discard()
+                return None
+            if correction:
+                with build.writing(BANK, written.checksums) as path:
+                    correction.save(path)
+            load_queries = partial(_queries, dataset, modality, supplied, options)
+            goal_and_queries = options.recall, options.memory, load_queries
+            report = IndexBuilder(shuffler, dataset, modality, build, written, *goal_and_queries).run(earlier)
     except BaseException:
         build.discard()
         raise
@@ -104,6 +107,7 @@ def _queries(
     found, origin = None, f"the dataset's {OTHER[modality]}"
     if not supplied:
         found = queries.own_queries(dataset, OTHER[modality], modality, queries.MOST)
+        found = found.blended() if len(found.vectors) else found
     if found is None or (modality == "images" and len(found.vectors) < queries.FEWEST):
         from pairsift.curation.encoders.encoder import encoder_of
         from pairsift.curation.shards.embedding import embed_captions
@@ -111,7 +115,3 @@ def _queries(
         texts, origin = supplied or queries.built_in_texts(), "supplied queries" if supplied else "built-in queries"
         found = queries.Queries(embed_captions(encoder_of(dataset.model, options), texts), [None] * len(texts))
     return found._replace(vectors=unfolding(found.vectors)) if options.hubness else found, origin
-
-
-def _encode(options: IndexOptions, tasks: list[EncodeTask]) -> None:
-    run_each(encode_range, tasks, choose_placement(options, len(tasks), _CORES_PER_WORKER))

@@ -1,5 +1,6 @@
 """The record beside an index: what it was built from, and what was measured."""
 
+from itertools import pairwise
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -29,6 +30,7 @@ class Tuning(BaseModel):
     recall: float = 1.0
     recall_error: float = 0.0
     held_out_queries: int = 0
+    # 0 if no machine had the whole index to measure it on.
     queries_per_second: float = 0.0
 
 
@@ -50,7 +52,14 @@ class IndexReport(BaseModel):
     build_seconds: float
     weights_sha256: str
     shards: list[ShardPin]
+    # Where in `shards` each part of the items begins, and the number of files that the clusters are dealt out to.
+    part_starts: list[int] = [0]
+    code_files: int = 1
     # For a corrected index whose bank is another dataset, that dataset's digest.
     bank: str | None = None
     # The SHA-256 of each file in the build's folder.
     files: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], str] = {}
+
+    @property
+    def parts(self) -> list[list[ShardPin]]:
+        return [self.shards[start:stop] for start, stop in pairwise([*self.part_starts, len(self.shards)])]

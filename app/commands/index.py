@@ -12,16 +12,20 @@ from pairsift.schemas.gallery_options import IndexOptions
 def command(dataset: DatasetFolder, as_json: Json = False, **options: Any) -> None:
     reports = galleries.index(dataset, **options)
     if as_json:
-        print_json({name: report.model_dump(exclude={"shards", "files"}) for name, report in reports.items()})
+        print_json(
+            {
+                name: report.model_dump(exclude={"shards", "files", "part_starts", "code_files"})
+                for name, report in reports.items()
+            }
+        )
         return
     rows = []
     for name, report in reports.items():
         about = [name, f"{report.items:,}", report.kind, ByteSize(report.index_bytes).human_readable(decimal=True)]
         for kind, tuning in report.tunings.items():
             recall = f"{tuning.recall:.3f} ± {tuning.recall_error:.3f}" if tuning.probes else "exact"
-            rows.append(
-                [*about, "text" if kind == "captions" else "image", recall, f"{tuning.queries_per_second:,.0f}"]
-            )
+            speed = f"{tuning.queries_per_second:,.0f}" if tuning.queries_per_second else "not measured"
+            rows.append([*about, "text" if kind == "captions" else "image", recall, speed])
             about = [""] * len(about)
     print_table(("index", "items", "kind", "memory", "queries", "recall@10", "per second"), rows)
     for name, report in reports.items():

@@ -1,24 +1,26 @@
 """Choosing, training and measuring one index."""
 
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 
-import faiss
 import numpy as np
+import pyarrow as pa
 
-from pairsift.curation.index.codec import Codec, CodeIndex, IndexSpec, index_specs
-from pairsift.curation.index.exact import widened
+from pairsift.curation.index.approximate import search
+from pairsift.curation.index.clustering import SAMPLE_PER_CLUSTER, Sample
+from pairsift.curation.index.codec import Codec, IndexSpec, index_specs
+from pairsift.curation.index.encoding import code_files, write_codes
+from pairsift.curation.index.exact import Floats
+from pairsift.curation.index.parts import Part, WrittenItems
 from pairsift.curation.index.queries import FEWEST, Queries, own_queries
-from pairsift.curation.index.reports import valid_pins
-from pairsift.curation.index.storage import Build
-from pairsift.curation.index.tuning import RecallTuner, queries_per_second, search
-from pairsift.curation.io.files import atomic_write, read_range
+from pairsift.curation.index.storage import CODEC, CODES, LISTS, Build, Checksums, numbered
+from pairsift.curation.index.tuning import RecallTuner, StoredCodes, queries_per_second
+from pairsift.curation.io.files import file_sizes
+from pairsift.curation.io.shuffle import Shuffler
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.index import ID_COLUMN, OTHER, IndexReport, Modality, ShardPin, Tuning
+from pairsift.schemas.index import ID_COLUMN, OTHER, IndexReport, Modality, Tuning
 
 # Up to here a scan takes a few milliseconds, and is always right.
 EXACT_UP_TO = 20_000
@@ -26,58 +28,37 @@ EXACT_UP_TO = 20_000
 _USUAL_CODE_BYTES = 80
 _TUNING_QUERIES, _SAME_KIND_QUERIES = 3000, 600
 _GROWTH_BEFORE_RETRAINING = 4
-_ROWS_IN_TASK = 50_000
-
-
-@dataclass(frozen=True)
-class EncodeTask:
-    folder: Path
-    dimensions: int
-    start: int
-    stop: int
-
-    @property
-    def part(self) -> Path:
-        return self.folder / f"part-{self.start}.u8"
-
-
-def encode_range(task: EncodeTask) -> None:
-    size = 2 * task.dimensions
-    data = read_range(task.folder / "vectors.f16", size * task.start, size * (task.stop - task.start))
-    with atomic_write(task.part) as temporary:
-        Codec.load(task.folder).encode(widened(np.frombuffer(data, np.float16).reshape(-1, task.dimensions))).tofile(
-            temporary
-        )
+_LEAST_SAMPLE, _TIMED_QUERIES = 50_000, 1000
 
 
 @dataclass
 class IndexBuilder:
+    shuffler: Shuffler
     dataset: Snapshot
     modality: Modality
     build: Build
-    pins: list[ShardPin]
+    written: WrittenItems
     target: float
     budget: int
     # Queries of the other modality, and what to call them in the report.
     load_queries: Callable[[], tuple[Queries, str]]
-    run_encoding: Callable[[list[EncodeTask]], None]
 
     def run(self, earlier: IndexReport | None) -> IndexReport:
-        self._items = self.pins[-1].end
-        scan_bytes = self.build.vectors.nbytes
+        self._items = self.written.count
+        scan_bytes = self._scan_bytes = 2 * self._items * self.build.dimensions
         if (self._items <= EXACT_UP_TO or self.target == 1) and scan_bytes <= self.budget:
-            return self._report(None, None, {})
+            return self._exact_report()
         needed = scan_bytes
         if self.target < 1 and self._items >= FEWEST and len(self._queries[0].vectors) >= FEWEST:
             for spec, base in self._attempts(earlier):
-                codes = self._codes(spec, base)
+                codes, checksums = self._codes(spec, base)
                 if tuning := self._tuner.tune(codes, self.target):
                     needed = spec.memory(self._items, self.build.dimensions)
                     if needed <= self.budget:
-                        return self._approximate_report(spec, base, codes, tuning)
+                        return self._approximate_report(base, codes, checksums, tuning)
                     break
         if scan_bytes <= self.budget:
-            return self._report(None, None, {})
+            return self._exact_report()
         raise PairsiftError(
             f"An index of the {self.modality} cannot reach recall {self.target} in {self.budget:,} bytes. "
             f"--memory {-(-min(needed, scan_bytes) // 100_000) / 10}MB is enough, or you can lower --recall."
@@ -113,80 +94,88 @@ class IndexBuilder:
 
     @cached_property
     def _tuner(self) -> RecallTuner:
-        return RecallTuner(self.build, self._queries[0].part(slice(self._tuning_size)), ID_COLUMN[self.modality])
+        return self._tuner_for(self._queries[0].part(slice(self._tuning_size)))
 
-    def _codes(self, spec: IndexSpec, base: IndexReport | None) -> CodeIndex:
-        reused = 0
-        with self.build.codes_path.open("wb") as file:
-            if base:
-                old = Build.of(self.dataset, base)
-                codec, reused = (
-                    Codec.load(old.folder),
-                    max((pin.end for pin in valid_pins(self.dataset, base)), default=0),
-                )
-                with old.codes_path.open("rb") as old_codes:
-                    shutil.copyfileobj(old_codes, file)
-                file.truncate(file.seek(reused * codec.code_size))
-            else:
-                size = min(self._items, max(50_000, 40 * spec.clusters))
-                rows = np.sort(np.random.default_rng(0).choice(self._items, size, replace=False))
-                codec = Codec.train(
-                    spec, widened(self.build.vectors[rows]), self._queries[0].vectors[self._tuning_size :]
-                )
-            codec.save(self.build.folder)
-            self.build.share("vectors.f16", "codec.npz")
-            starts = range(reused, self._items, _ROWS_IN_TASK)
-            tasks = [
-                EncodeTask(self.build.home, self.build.dimensions, start, min(self._items, start + _ROWS_IN_TASK))
-                for start in starts
-            ]
-            if tasks:
-                self.run_encoding(tasks)
-            for task in tasks:
-                file.write(task.part.read_bytes())
-                task.part.unlink()
-        return codec.merge(np.memmap(self.build.codes_path, np.uint8, "r", shape=(self._items, codec.code_size)))
+    def _tuner_for(self, queries: Queries) -> RecallTuner:
+        return RecallTuner(self.shuffler, self.written.parts, queries, ID_COLUMN[self.modality])
+
+    @cached_property
+    def _sample(self) -> Sample:
+        clusters = index_specs(self._items, self.build.dimensions)[0].clusters
+        size = max(_LEAST_SAMPLE, SAMPLE_PER_CLUSTER * clusters)
+        return Sample(self.shuffler, Part.vectors, self.written.parts, self._items, size, clusters)
+
+    def _codes(self, spec: IndexSpec, base: IndexReport | None) -> tuple[StoredCodes, Checksums]:
+        checksums, encoded = Checksums(), self.written.reused if base else 0
+        if base:
+            for name in (CODEC, *(numbered(CODES, number) for number in range(encoded))):
+                self.build.take_over(Build.of(self.dataset, base), name)
+                checksums[name] = base.files[name]
+        else:
+            with self.build.writing(CODEC, checksums) as path:
+                Codec.train(spec, self._sample, self._queries[0].vectors[self._tuning_size :]).save(path)
+        codes = StoredCodes(self.build, spec, self._items, code_files(self._items))
+        return codes, checksums | write_codes(self.shuffler, self.written.parts, encoded, codes.files)
 
     def _approximate_report(
-        self, spec: IndexSpec, base: IndexReport | None, codes: CodeIndex, tuning: Tuning
+        self, base: IndexReport | None, codes: StoredCodes, checksums: Checksums, tuning: Tuning
     ) -> IndexReport:
-        faiss.write_index(codes.index, str(self.build.index_path))
-        tunings, samples = {OTHER[self.modality]: tuning}, {OTHER[self.modality]: self._queries[0]}
+        tunings, samples = {OTHER[self.modality]: tuning}, {OTHER[self.modality]: self._queries[0].vectors}
         if self.build.dimensions == self.dataset.dimensions:  # a corrected index serves the other modality alone
             # "More like this" comes from elsewhere than captions do. If the codes do not serve it, it gets a scan.
-            samples[self.modality] = alike = own_queries(self.dataset, self.modality, self.modality, _SAME_KIND_QUERIES)
-            tunings[self.modality] = (
-                RecallTuner(self.build, alike, ID_COLUMN[self.modality]).tune(codes, self.target) or Tuning()
-            )
-        report = self._report(spec, codes, tunings)
-        report.tuned_on = self._queries[1]
+            alike = own_queries(self.dataset, self.modality, self.modality, _SAME_KIND_QUERIES)
+            samples[self.modality] = alike.vectors
+            tunings[self.modality] = self._tuner_for(alike).tune(codes, self.target) or Tuning()
+        report, sizes = self._report(tunings), file_sizes(self.build.home)
+        report.kind, report.code_bytes, report.code_files = codes.spec.kind, codes.spec.code_bytes, codes.files
+        report.tuned_on, report.files = self._queries[1], report.files | checksums
         report.trained_on_items = base.trained_on_items if base else self._items
-        for modality, queries in samples.items():
-            answer = partial(search, codes, self.build.vectors, report.tunings[modality], k=10)
-            report.tunings[modality].queries_per_second = queries_per_second(answer, queries.vectors)
+        # Each file has a copy of the centres, of which a search keeps one.
+        report.index_bytes = sum(sizes[numbered(LISTS, number)] for number in range(codes.files))
+        report.index_bytes += 4 * codes.spec.width * (self.build.dimensions - (codes.files - 1) * codes.spec.clusters)
+        report.rescoring_bytes = self._scan_bytes
+        return self._timed(report, samples)
+
+    def _exact_report(self) -> IndexReport:
+        queries = np.random.default_rng(0).standard_normal((100, self.build.dimensions), np.float32)
+        report = self._timed(self._report({modality: Tuning() for modality in OTHER}), {"images": queries})
+        report.tunings["captions"] = report.tunings["images"]
         return report
 
-    def _report(self, spec: IndexSpec | None, codes: CodeIndex | None, tunings: dict[Modality, Tuning]) -> IndexReport:
-        vectors = self.build.vectors
-        if codes is None:
-            speed = queries_per_second(partial(search, None, vectors, Tuning(), k=10), widened(vectors[:100]))
-            tunings = {modality: Tuning(queries_per_second=speed) for modality in OTHER}
-            for name in ("codes.u8", "codec.npz"):  # left by attempts that missed the target
-                (self.build.folder / name).unlink(missing_ok=True)
+    def _timed(self, report: IndexReport, samples: dict[Modality, Floats]) -> IndexReport:
+        tasks = [(kind, queries[:_TIMED_QUERIES]) for kind, queries in samples.items()]
+        is_large = len(report.part_starts) > 1  # and so not for the driver to load
+        shuffler = self.shuffler if is_large else Shuffler(self.shuffler.folder)
+        for kind, bucket in zip(samples, shuffler.map(partial(_speed, self.build, report), tasks), strict=True):
+            report.tunings[kind].queries_per_second = bucket.read()[0][0].as_py()
+        return report
+
+    def _report(self, tunings: dict[Modality, Tuning]) -> IndexReport:
         return IndexReport(
-            build=self.build.folder.name,
-            kind=spec.kind if spec else "exact",
+            build=self.build.name,
+            kind="exact",
             items=self._items,
             dimensions=self.build.dimensions,
-            code_bytes=spec.code_bytes if spec else 0,
+            code_bytes=0,
             trained_on_items=0,
             recall_target=self.target,
             memory_budget=self.budget,
-            index_bytes=self.build.index_path.stat().st_size + codes.for_queries.nbytes if codes else vectors.nbytes,
-            rescoring_bytes=vectors.nbytes if codes else 0,
+            index_bytes=self._scan_bytes,
+            rescoring_bytes=0,
             tuned_on="nothing: the search is exact",
             tunings=tunings,
             build_seconds=0,
             weights_sha256=self.dataset.model.weights_sha256,
-            shards=self.pins,
+            shards=self.written.pins,
+            part_starts=self.written.part_starts,
+            files=self.written.checksums,
         )
+
+
+def _speed(build: Build, report: IndexReport, task: tuple[Modality, Floats]) -> pa.Table:
+    """0 on a machine that would have to download the index for it."""
+    speed = 0.0
+    if build.is_here(report):
+        _, vectors, codes = build.open(report)
+        speed = queries_per_second(partial(search, codes, vectors, report.tunings[task[0]], k=10), task[1])
+    return pa.table({"queries_per_second": [speed]})

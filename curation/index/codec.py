@@ -6,6 +6,7 @@ keeps every inner product), and the codes are spent on the leading directions of
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,13 +16,15 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
+from pairsift.curation.index.clustering import Projection, Sample
 from pairsift.curation.index.exact import Floats, threads_for
 from pairsift.curation.index.items import Positions
+from pairsift.curation.index.vectors import Halves
 
 Codes = NDArray[np.uint8]
 # Added to the queries' spread in every direction, for the queries that the sample did not foresee.
 SHRINKAGE = 0.1
-_ID_BYTES = 8
+_ID_BYTES, _CODE_TRAINING_ROWS = 8, 20_000
 
 
 class IndexSpec(NamedTuple):
@@ -55,10 +58,10 @@ class Codec:
     trained: Any  # an empty FAISS index
 
     @classmethod
-    def train(cls, spec: IndexSpec, sample: Floats, queries: Floats) -> "Codec":
-        mean = sample.mean(axis=0)
-        for_items, for_queries = _projections(sample - mean, queries, spec.width)
-        clusters = faiss.IndexFlatL2(spec.width)
+    def train(cls, spec: IndexSpec, sample: Sample, queries: Floats) -> "Codec":
+        for_items, for_queries = _projections(sample.covariance, queries, spec.width)
+        projection, clusters = Projection(sample.mean, for_items), faiss.IndexFlatL2(spec.width)
+        clusters.add(sample.centres(projection, spec.clusters))
         index: Any
         if spec.kind == "ivf-pq":
             index = faiss.IndexIVFPQ(
@@ -69,17 +72,17 @@ class Codec:
             index = faiss.IndexIVFScalarQuantizer(
                 clusters, spec.width, spec.clusters, eight_bits, faiss.METRIC_INNER_PRODUCT
             )
-        index.cp.spherical, index.cp.min_points_per_centroid = False, 1
-        index.train((sample - mean) @ for_items)
-        return cls(mean, for_items, for_queries, index)
+        index.train(projection.apply(sample.first(_CODE_TRAINING_ROWS)))  # FAISS keeps the centres that it is given
+        return cls(sample.mean, for_items, for_queries, index)
 
-    def save(self, folder: Path) -> None:
+    def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {"mean": self.mean, "for_items": self.for_items, "for_queries": self.for_queries}
-        np.savez(folder / "codec.npz", trained=faiss.serialize_index(self.trained), **arrays)
+        with path.open("wb") as file:
+            np.savez(file, trained=faiss.serialize_index(self.trained), **arrays)
 
     @classmethod
-    def load(cls, folder: Path) -> "Codec":
-        with (folder / "codec.npz").open("rb") as file, np.load(file) as saved:
+    def load(cls, path: Path) -> "Codec":
+        with path.open("rb") as file, np.load(file) as saved:
             return cls(
                 saved["mean"], saved["for_items"], saved["for_queries"], faiss.deserialize_index(saved["trained"])
             )
@@ -88,26 +91,40 @@ class Codec:
     def code_size(self) -> int:
         return int(self.trained.sa_code_size())
 
-    def encode(self, vectors: Floats) -> Codes:
-        codes: Codes = self.trained.sa_encode((vectors - self.mean) @ self.for_items)
+    def encode(self, vectors: Halves) -> Codes:
+        codes: Codes = self.trained.sa_encode(Projection(self.mean, self.for_items).apply(vectors))
         return codes
 
-    def merge(self, codes: Codes) -> "CodeIndex":
+    def clusters_of(self, codes: Codes) -> Positions:
+        """A code begins with its cluster's number, lowest byte first."""
+        size = self.trained.coarse_code_size()
+        clusters: Positions = codes[:, :size] @ 256 ** np.arange(size)
+        return clusters
+
+    def lists(self, batches: Iterable[tuple[Codes, Positions]]) -> Any:
+        """A FAISS index of those codes, each under its item's position."""
         index: Any = faiss.clone_index(self.trained)
-        for start in range(0, len(codes), 1 << 20):
-            index.add_sa_codes(np.asarray(codes[start : start + (1 << 20)]))
+        for codes, positions in batches:
+            index.add_sa_codes(codes, positions)
         # Items joined their nearest cluster. Queries visit those with the highest inner product.
         clusters = faiss.IndexFlatIP(index.d)
         clusters.add(index.quantizer.reconstruct_n(0, index.nlist))
         searchable: Any = faiss.IndexIVFPQFastScan(index) if isinstance(index, faiss.IndexIVFPQ) else index
         searchable.quantizer, searchable.own_fields = clusters, False
-        return CodeIndex(faiss.deserialize_index(faiss.serialize_index(searchable)), self.for_queries)
+        return faiss.deserialize_index(faiss.serialize_index(searchable))
 
 
 @dataclass
 class CodeIndex:
     index: Any
     for_queries: Floats
+
+    def add_clusters(self, other: Any) -> None:
+        """From an index whose clusters are all empty here. Their blocks of codes are copied as they are."""
+        ours, theirs = self.index.invlists, other.invlists
+        for cluster in filter(theirs.list_size, range(other.nlist)):
+            ours.add_entries(cluster, theirs.list_size(cluster), theirs.get_ids(cluster), theirs.get_codes(cluster))
+        self.index.ntotal += other.ntotal
 
     def candidates(self, queries: Floats, probes: int, count: int, selector: Any = None) -> Positions:
         settings = faiss.SearchParametersIVF()
@@ -131,13 +148,13 @@ class CodeIndex:
         return clusters
 
 
-def _projections(centred: Floats, queries: Floats, width: int) -> tuple[Floats, Floats]:
-    dimensions = centred.shape[1]
+def _projections(covariance: NDArray[np.float64], queries: Floats, width: int) -> tuple[Floats, Floats]:
+    dimensions = len(covariance)
     spread = (queries.T @ queries).astype(np.float64) / len(queries)
     values, axes = np.linalg.eigh(spread)
     stretch = np.sqrt(values.clip(0) + SHRINKAGE / dimensions)
     forward, inverse = axes * stretch, axes / stretch
-    leading = np.linalg.eigh(forward.T @ (centred.T @ centred).astype(np.float64) @ forward)[1][:, -width:]
+    leading = np.linalg.eigh(forward.T @ covariance @ forward)[1][:, -width:]
     # Every code has the same number of bits, so a rotation gives each the same share of the variance.
     rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((width, width)))[0]
     return (forward @ leading @ rotation).astype(np.float32), (inverse @ leading @ rotation).astype(np.float32)

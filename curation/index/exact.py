@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pairsift.curation.index.items import Positions
-from pairsift.curation.index.vectors import Halves
+from pairsift.curation.index.vectors import Halves, Vectors
 
 Floats = NDArray[np.float32]
 # Scores and positions for each query, best first. A missing hit has position -1.
@@ -37,7 +37,7 @@ def widened(vectors: Halves) -> Floats:
     return floats
 
 
-def scan(vectors: Halves, queries: Floats, k: int, among: Positions | None = None) -> Neighbours:
+def scan(vectors: Vectors, queries: Floats, k: int, among: Positions | None = None) -> Neighbours:
     """`among` has the sorted positions of the vectors to search, if not all."""
     best, few = faiss.ResultHeap(len(queries), k, keep_max=True), len(queries) <= _FEW_QUERIES
     step, flat = _CACHED_BLOCK if few else 16_384, _flat_index(vectors)
@@ -53,17 +53,17 @@ def scan(vectors: Halves, queries: Floats, k: int, among: Positions | None = Non
     return best.D, best.I
 
 
-def rescore(vectors: Halves, queries: Floats, candidates: Positions, k: int) -> Neighbours:
+def rescore(vectors: Vectors, queries: Floats, candidates: Positions, k: int) -> Neighbours:
     scores, positions = np.full((len(queries), k), -np.inf, np.float32), np.full((len(queries), k), -1, np.int64)
     flat = _flat_index(vectors)
     for row, own in enumerate(candidates):
-        if len(found := own[(own >= 0) & (own < len(vectors))]):
+        if len(found := np.sort(own[(own >= 0) & (own < len(vectors))])):
             exact, order = _search(flat, vectors.take(found, axis=0), queries[row : row + 1], min(k, len(found)))
             scores[row, : order.size], positions[row, : order.size] = exact[0], found[order[0]]
     return scores, positions
 
 
-def _flat_index(vectors: Halves) -> Any:
+def _flat_index(vectors: Vectors) -> Any:
     return faiss.IndexScalarQuantizer(vectors.shape[1], _HALF, faiss.METRIC_INNER_PRODUCT)
 
 
@@ -75,7 +75,7 @@ def _search(flat: Any, vectors: Halves, queries: Floats, k: int) -> Neighbours:
     return found
 
 
-def inner_products(vectors: Halves, query: Floats) -> Floats:
+def inner_products(vectors: Vectors, query: Floats) -> Floats:
     """Of one query with every vector."""
     starts = range(0, len(vectors), _CACHED_BLOCK // 8)
     return np.concatenate([np.zeros(0, np.float32), *(widened(vectors[n : n + starts.step]) @ query for n in starts)])

@@ -4,11 +4,11 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
+from pairsift.curation.index.approximate import effort_for
 from pairsift.curation.index.codec import CodeIndex
 from pairsift.curation.index.exact import Floats, Neighbours, rescore, scan
 from pairsift.curation.index.items import Positions
-from pairsift.curation.index.tuning import effort_for
-from pairsift.curation.index.vectors import Halves
+from pairsift.curation.index.vectors import Vectors
 from pairsift.curation.store.column_cache import Mask, Ordinals
 from pairsift.schemas.index import Tuning
 
@@ -27,7 +27,7 @@ def first_pairs(numbers: NDArray[np.int32], mask: Mask) -> Ordinals:
 
 
 def search_allowed(
-    codes: CodeIndex | None, vectors: Halves, tuning: Tuning, queries: Floats, k: int, allowed: NDArray[np.bool_]
+    codes: CodeIndex | None, vectors: Vectors, tuning: Tuning, queries: Floats, k: int, allowed: NDArray[np.bool_]
 ) -> Neighbours:
     """`allowed` has a value for each vector. The codes can have more items than that."""
     positions = np.flatnonzero(allowed)

@@ -36,12 +36,13 @@ class Correction:
         return cls(method, queries.vectors, np.array(queries.partners, str))
 
     @classmethod
-    def load(cls, method: Hubness, folder: Path) -> "Correction":
-        with np.load(folder / "bank.npz") as saved:
+    def load(cls, method: Hubness, path: Path) -> "Correction":
+        with np.load(path) as saved:
             return cls(method, saved["bank"].astype(np.float32), saved["image_ids"])
 
-    def save(self, folder: Path) -> None:
-        np.savez(folder / "bank.npz", bank=self.bank.astype(np.float16), image_ids=self.image_ids)
+    def save(self, path: Path) -> None:
+        with path.open("wb") as file:
+            np.savez(file, bank=self.bank.astype(np.float16), image_ids=self.image_ids)
 
     def penalties(self, vectors: Halves, image_ids: list[str] | None = None) -> Floats:
         """What to take from each item's scores. Given `image_ids`, an item's own pair is left out of the bank."""

@@ -34,6 +34,14 @@ class Queries(NamedTuple):
     def part(self, rows: slice) -> "Queries":
         return Queries(self.vectors[rows], self.partners[rows])
 
+    def blended(self) -> "Queries":
+        """Each mixed with the next, and as widely spread as before.
+
+        A dataset's own captions describe what it holds, so they are easier to search for than users' queries are.
+        """
+        offsets = self.vectors - (mean := self.vectors.mean(axis=0))
+        return Queries(mean + (offsets + np.roll(offsets, 1, axis=0)) * np.float32(0.5**0.5), [None] * len(offsets))
+
 
 def own_queries(dataset: Snapshot, modality: Modality, searched: Modality, count: int) -> Queries:
     """Distinct images or captions from all over the dataset, in a seeded order."""

@@ -9,15 +9,15 @@ from typing import NamedTuple, NotRequired, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from pairsift.curation.index.approximate import search
 from pairsift.curation.index.codec import CodeIndex
 from pairsift.curation.index.exact import Floats, inner_products
 from pairsift.curation.index.filtering import first_pairs, search_allowed
 from pairsift.curation.index.hubness import Correction, unfolding
 from pairsift.curation.index.items import MappedRows, read_items
 from pairsift.curation.index.reports import index_name, read_report, valid_pins
-from pairsift.curation.index.storage import Build
-from pairsift.curation.index.tuning import search
-from pairsift.curation.index.vectors import Halves
+from pairsift.curation.index.storage import BANK, Build
+from pairsift.curation.index.vectors import Halves, Vectors
 from pairsift.curation.store.column_cache import Mask, Ordinals
 from pairsift.curation.store.lookup import PairLookup
 from pairsift.curation.store.snapshot import Snapshot
@@ -38,7 +38,7 @@ class _Part:
     """The distinct items of a run of shards: those that the index covers, or one other."""
 
     rows: MappedRows
-    vectors: Halves
+    vectors: Vectors
     # The ordinals of the shards' pairs.
     pairs: range
     codes: CodeIndex | None = None
@@ -75,9 +75,10 @@ class Searcher:
         self._indexed, self._correction = None, None
         if report and pins and pins[-1].end:
             build = Build.of(dataset, report)
-            codes, vectors = build.open(report), build.vectors[: pins[-1].end]  # less those of shards that have changed
-            self._indexed = _Part(build.rows, vectors, range(ranges[len(pins) - 1].stop), codes, report.tunings)
-            self._correction = hubness and Correction.load(hubness, build.folder)
+            rows, vectors, codes = build.open(report)
+            vectors = vectors.first(pins[-1].end)  # less those of shards that have changed
+            self._indexed = _Part(rows, vectors, range(ranges[len(pins) - 1].stop), codes, report.tunings)
+            self._correction = hubness and Correction.load(hubness, build.folder / BANK)
         elif hubness:
             self._correction = Correction.from_dataset(hubness, bank or dataset, modality)
         self._cached: dict[int, _Part] = {}
@@ -115,7 +116,7 @@ class Searcher:
             for hit, score, position in zip(found, scores[better].tolist(), chosen.tolist(), strict=True):
                 hit["score"], hit["path"] = score, self._dataset.path_of(hit)
                 if with_vectors:
-                    hit["vector"] = part.vectors[position, : self._dataset.dimensions].copy()
+                    hit["vector"] = part.vectors[position : position + 1][0, : self._dataset.dimensions].copy()
             done = 0
             for query, count in enumerate(better.sum(axis=1).tolist()):
                 if count:

@@ -2,61 +2,74 @@
 
 import time
 from collections.abc import Callable
-from typing import Literal
+from functools import partial
+from typing import NamedTuple
 
+import faiss
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pairsift.curation.index.codec import CodeIndex
-from pairsift.curation.index.exact import Floats, Neighbours, rescore, scan
+from pairsift.curation.index.codec import CodeIndex, IndexSpec
+from pairsift.curation.index.exact import Floats, scan
 from pairsift.curation.index.items import Positions
+from pairsift.curation.index.parts import Part
 from pairsift.curation.index.queries import Queries
-from pairsift.curation.index.storage import Build
-from pairsift.curation.index.vectors import Halves
+from pairsift.curation.index.storage import ITEMS, Build, numbered, read_mapped
+from pairsift.curation.io.shuffle import Bucket, Shuffler
+from pairsift.curation.io.tables import matrix_column, matrix_of
 from pairsift.schemas.index import RECALL_AT, Tuning
 
 _DEPTHS = np.unique(np.geomspace(RECALL_AT + 1, 4000, 60).astype(int))
 # Rescoring one candidate takes about as long as scanning this many bytes of codes.
 _RESCORING_COST = 12_000
-_PILOT_QUERIES = 100
+_QUERIES_AT_A_TIME, _NOT_FOUND = 200, 2**31 - 1
+# Each task that tries a setting loads all the codes, so they are few.
+PARTS_FOR_A_TASK, _MOST_TASKS = 6, 16
+# For each query, a number for each of its true neighbours.
+Ranks = NDArray[np.int32]
 
 
-def search(codes: CodeIndex | None, vectors: Halves, tuning: Tuning, queries: Floats, k: int) -> Neighbours:
-    if codes is None or not tuning.probes:
-        return scan(vectors, queries, k)
-    return rescore(vectors, queries, codes.candidates(queries, *effort_for(tuning, k)), k)
+class StoredCodes(NamedTuple):
+    build: Build
+    spec: IndexSpec
+    items: int
+    files: int
 
-
-def effort_for(tuning: Tuning, k: int) -> tuple[int, int]:
-    """The clusters to visit and the candidates to rescore, for more hits than the tuning was measured on."""
-    wider = max(1, k / RECALL_AT)
-    return round(tuning.probes * wider**0.5), max(k, round(tuning.rescored * wider))
+    def open(self) -> CodeIndex:
+        return self.build.codes(self.files)
 
 
 class RecallTuner:
     """Queries with their true neighbours: one half to tune on, and one half held out."""
 
-    def __init__(self, build: Build, queries: Queries, id_column: Literal["image_id", "caption_id"]) -> None:
-        self._vectors, self._queries = build.vectors, queries.vectors
-        nearest = scan(build.vectors, queries.vectors, RECALL_AT + 1)[1]
-        for row, partner in zip(nearest, queries.partners, strict=True):
-            own = [
-                position
-                for position, item in enumerate(build.rows.take(row) if partner else ())
-                if item[id_column] == partner
-            ]
-            if own:
-                row[own[0] : -1] = row[own[0] + 1 :].copy()
-        self._truth = nearest[:, :RECALL_AT]
-        self._half = len(nearest) // 2
+    def __init__(self, shuffler: Shuffler, parts: list[Part], queries: Queries, id_column: str) -> None:
+        self._shuffler, self._half = shuffler, len(queries.vectors) // 2
+        rows = pa.table({"query": matrix_column(queries.vectors), "partner": pa.array(queries.partners, pa.string())})
+        best = faiss.ResultHeap(len(rows), RECALL_AT, keep_max=True)
+        for bucket in shuffler.map(partial(_nearest_in_part, shuffler.share(rows), id_column), parts):
+            found = bucket.read()
+            best.add_result(matrix_of(found["scores"], np.float32), matrix_of(found["positions"], np.int64))
+        best.finalize()
+        rows, tasks = (
+            rows.append_column("truth", matrix_column(best.I)),
+            min(_MOST_TASKS, 1 + len(parts) // PARTS_FOR_A_TASK),
+        )
+        self._tasks = [shuffler.share(rows.take(own)) for own in np.array_split(np.arange(len(rows)), tasks)]
 
-    def tune(self, codes: CodeIndex, target: float) -> Tuning | None:
+    def tune(self, codes: StoredCodes, target: float) -> Tuning | None:
         """None if no setting both passes on the tuning half and holds on the other."""
+        # For each true neighbour, how many clusters are visited before its own, and by probes its place among candidates.
+        visits, places = (
+            matrix_of(self._shuffler.collect(partial(_visits, codes), self._tasks)[0], np.int32),
+            dict[int, Ranks](),
+        )
         for caution in (3, 5):  # standard errors above the target
-            if (setting := self._cheapest(codes, target, caution)) is None:
+            if (setting := self._cheapest(codes, visits, places, partial(_passes, target, caution))) is None:
                 return None
             probes, depth = setting
-            recalls = (self._ranks(codes, slice(self._half, None), probes, depth) < depth).mean(axis=1)
+            recalls = (places[probes][self._half :] < depth).mean(axis=1)
             if recalls.mean() >= target:
                 error = 1.96 * recalls.std() / len(recalls) ** 0.5
                 return Tuning(
@@ -68,34 +81,63 @@ class RecallTuner:
                 )
         return None
 
-    def _cheapest(self, codes: CodeIndex, target: float, caution: float) -> tuple[int, int] | None:
-        index, best, best_cost = codes.index, None, float("inf")
-        for probes in np.unique(
-            np.geomspace(1, index.nlist, 4 * index.nlist.bit_length()).round().astype(int)
-        ).tolist():
-            scanning = probes / index.nlist * index.ntotal * index.code_size
-            depths = _DEPTHS[scanning + _DEPTHS * _RESCORING_COST < best_cost]
-            if not len(depths) or (best and probes > 2 * best[0]):
+    def _cheapest(
+        self, codes: StoredCodes, visits: Ranks, places: dict[int, Ranks], passes: Callable[[Ranks, int], bool]
+    ) -> tuple[int, int] | None:
+        """More probes cost a longer scan, and may allow fewer candidates to be rescored."""
+        clusters, best, best_cost = codes.spec.clusters, None, float("inf")
+        steps = np.unique(np.geomspace(1, clusters, 5 * clusters.bit_length()).round().astype(int)).tolist()
+        steps = [probes for probes in steps if passes(visits[: self._half], probes)]
+        for probes in steps:
+            scanning = probes / clusters * codes.items * codes.spec.code_bytes
+            depths = _DEPTHS[scanning + _DEPTHS * _RESCORING_COST < best_cost].tolist()
+            if not depths or probes > (1.5 * best[0] if best else 4 * steps[0]) + 1:
                 break
-            deepest = int(depths[-1])
-            if (
-                self._ranks(codes, slice(min(_PILOT_QUERIES, self._half)), probes, deepest) < deepest
-            ).mean() < target - 0.02:
-                continue
-            recalls = (self._ranks(codes, slice(self._half), probes, deepest)[None] < depths[:, None, None]).mean(
-                axis=2
-            )
-            enough = recalls.mean(axis=1) - caution * recalls.std(axis=1) / self._half**0.5 >= target
-            if enough.any():
-                best = probes, int(depths[enough.argmax()])
-                best_cost = scanning + best[1] * _RESCORING_COST
+            if probes not in places:
+                found = self._shuffler.collect(partial(_places, codes, probes, depths[-1]), self._tasks)
+                places[probes] = matrix_of(found[0], np.int32)
+            if depth := next((depth for depth in depths if passes(places[probes][: self._half], depth)), None):
+                best, best_cost = (probes, depth), scanning + depth * _RESCORING_COST
+            elif best:
+                break
         return best
 
-    def _ranks(self, codes: CodeIndex, rows: slice, probes: int, depth: int) -> NDArray[np.intp]:
-        """Where each true neighbour stands among the candidates, or `depth` if it is not one."""
-        candidates: Positions = codes.candidates(self._queries[rows], probes, depth)
-        matches = candidates[:, None, :] == self._truth[rows][:, :, None]
-        return np.where(matches.any(axis=2), matches.argmax(axis=2), depth)
+
+def _passes(target: float, caution: float, ranks: Ranks, limit: int) -> bool:
+    recalls = (ranks < limit).mean(axis=1)
+    return bool(recalls.mean() - caution * recalls.std() / len(recalls) ** 0.5 >= target)
+
+
+def _nearest_in_part(queries: Bucket, id_column: str, part: Part) -> pa.Table:
+    """A query's partner gets the lowest score."""
+    rows = queries.read()
+    scores, positions = scan(part.vectors(), matrix_of(rows["query"], np.float32), RECALL_AT + 1)
+    if rows["partner"].null_count < len(rows):
+        with part.build.reading(numbered(ITEMS, part.number)) as path:
+            ids = read_mapped(path)[id_column].take(pa.array(positions.ravel(), mask=positions.ravel() < 0))
+        partners = rows["partner"].take(np.arange(positions.size) // positions.shape[1])
+        scores[pc.equal(ids, partners).fill_null(False).to_numpy().reshape(scores.shape)] = -np.inf
+    return pa.table({"scores": matrix_column(scores), "positions": matrix_column(positions + part.start)})
+
+
+def _visits(stored: StoredCodes, queries: Bucket) -> pa.Table:
+    codes = stored.open()
+    return _ranks_in(queries, lambda vectors, truth: (codes.clusters_in_order(vectors), codes.clusters[truth]))
+
+
+def _places(stored: StoredCodes, probes: int, depth: int, queries: Bucket) -> pa.Table:
+    codes = stored.open()
+    return _ranks_in(queries, lambda vectors, truth: (codes.candidates(vectors, probes, depth), truth))
+
+
+def _ranks_in(queries: Bucket, look: Callable[[Floats, Positions], tuple[Positions, NDArray[np.integer]]]) -> pa.Table:
+    """`look` gives a list for each query, and what to find in it for each true neighbour."""
+    ranks = []
+    for rows in queries.read().to_batches(_QUERIES_AT_A_TIME):
+        listed, wanted = look(matrix_of(rows["query"], np.float32), matrix_of(rows["truth"], np.int64))
+        matches = listed[:, None, :] == wanted[:, :, None]
+        ranks.append(np.where(matches.any(axis=2), matches.argmax(axis=2), _NOT_FOUND))
+    return pa.table({"ranks": matrix_column(np.concatenate(ranks).astype(np.int32))})
 
 
 def queries_per_second(answer: Callable[[Floats], object], queries: Floats) -> float:

@@ -67,6 +67,12 @@ def _judged(
     return verdicts.append_column(BUCKET, pa.array(np.searchsorted(starts, verdicts["shard"].to_numpy(), "right")))
 
 
+def later_rows(rows: pa.Table) -> pa.Table:
+    """A judge that finds the `shard` and `position` of all but the first row with each `key` and `rest`."""
+    order = "PARTITION BY key, rest ORDER BY shard, position"
+    return query(f"SELECT shard, position FROM rows QUALIFY row_number() OVER ({order}) > 1", rows)
+
+
 def key_columns(text: str) -> str:
     """SQL for `key` and `rest`, the halves of a text's MD5."""
     return f"(md5_number({text}) >> 64)::UBIGINT AS key, (md5_number({text}) & {2**64 - 1})::UBIGINT AS rest"

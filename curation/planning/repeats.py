@@ -2,10 +2,8 @@
 
 from functools import partial
 
-import pyarrow as pa
-
 from pairsift.curation.io.key_history import KeyHistory
-from pairsift.curation.io.shared_keys import Shards, by_shard, judge_shared_keys, key_columns, query, shard_groups
+from pairsift.curation.io.shared_keys import Shards, by_shard, judge_shared_keys, key_columns, later_rows, shard_groups
 from pairsift.curation.io.shuffle import Bucket, Shuffler
 from pairsift.curation.planning.ids import REPEAT_TEXT
 from pairsift.curation.planning.plan_files import add_stale, query_plan, read_positions, write_positions
@@ -24,14 +22,9 @@ def find_repeats(
         FROM rows WHERE reason IS NULL AND url IS NOT NULL"""
     groups = shard_groups(range(history.stop, manifest.shards), lambda _: size)
     read = partial(query_plan, folder, _COLUMNS, keys)
-    repeats = judge_shared_keys(shuffler, groups, size, read, _later_rows, history)
+    repeats = judge_shared_keys(shuffler, groups, size, read, later_rows, history)
     shuffler.each(partial(_record, folder, first_new, in_all), list(zip(groups, repeats, strict=True)))
     return history
-
-
-def _later_rows(rows: pa.Table) -> pa.Table:
-    order = "PARTITION BY key, rest ORDER BY shard, position"
-    return query(f"SELECT shard, position FROM rows QUALIFY row_number() OVER ({order}) > 1", rows)
 
 
 def _record(folder: OutputFolder, first_new: int, in_all: bool, task: tuple[Shards, Bucket]) -> None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairsift.curation.index.reports import build_folders, report_paths
-from pairsift.curation.io.files import checksum, file_sizes, local_copy, open_file
+from pairsift.curation.io.files import checksum, file_sizes, local_copy, open_file, temporary_files_in
 from pairsift.curation.io.parquet import read_table
 from pairsift.curation.store.columns import read_added_columns
 from pairsift.curation.store.damage import note_damage
@@ -99,13 +99,17 @@ class _Checker:
         root = self._folder.root
         leftovers = [*self._folder.leftovers(), *(self._folder.staging / name for name in sorted(self._staged))]
         for build in build_folders(root):
+            if temporary_files_in(build):
+                leftovers.append(build)
+                continue
             try:
-                with open_file(build / "items.arrow") as file:
-                    keys = pa.ipc.open_file(file).read_all()["key"]
+                holds_any = any(
+                    map(self._holds_taken_down, sorted({build / "items.arrow", *build.glob("items*.arrow")}))
+                )
             except (OSError, pa.ArrowException):
                 leftovers.append(build)
                 continue
-            if pc.any(pc.is_in(keys, pa.array(self.taken_down_keys, pa.string()))).as_py():
+            if holds_any:
                 yield f"index/{build.name}", "holds rows that were taken down", _FINISH_REMOVAL
         for columns in read_added_columns(root).values():
             leftovers += [columns.folder.staging / name for name in sorted(columns.folder.staged_attempts())]
@@ -115,6 +119,11 @@ class _Checker:
         for path in leftovers:
             name = path.relative_to(root).as_posix()
             yield name, "is unfinished work, and may hold rows that were taken down", _FINISH_REMOVAL
+
+    def _holds_taken_down(self, items: Path) -> bool:
+        with open_file(items) as file:
+            keys = pa.ipc.open_file(file).read_all()["key"]
+        return bool(pc.any(pc.is_in(keys, pa.array(self.taken_down_keys, pa.string()))).as_py())
 
 
 def check(root: Path, on_rows: Callable[[int], None]) -> CheckReport:

@@ -11,7 +11,7 @@ import pytest
 
 import pairsift
 from pairsift import Gallery, PairsiftError
-from pairsift.curation.index import building, codec, filtering
+from pairsift.curation.index import building, clustering, codec, encoding, filtering, parts, tuning
 from pairsift.curation.store import column_cache
 from tests.support.data import CAT, COFFEE, dataset_rows, outcomes, small_jpeg, table, write_list
 from tests.support.embeddings import MODEL, import_synthetic, synthetic, write_part
@@ -35,9 +35,11 @@ def recall(hits, truth):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def small_datasets_get_codes():
+def small_datasets_get_codes_and_parts():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(building, "EXACT_UP_TO", 1000)
+        patch.setattr(parts, "PAIRS_IN_PART", 2000)
+        patch.setattr(encoding, "ITEMS_IN_FILE", 3000)
         yield
 
 
@@ -62,12 +64,12 @@ def test_the_reported_recall_is_the_recall_of_unseen_queries(built, among, kind)
         {"captions": UNSEEN_TEXTS, "images": UNSEEN_IMAGES}[kind],
         {"captions": TEXTS, "images": IMAGES}[among],
     )
-    gallery, truth, tuning = Gallery(dataset), nearest(queries, vectors), reports[among].tunings[kind]
+    gallery, truth, tuned = Gallery(dataset), nearest(queries, vectors), reports[among].tunings[kind]
     found = recall(gallery.search_vectors(queries, kind, among=among), truth)
     assert reports[among].kind == "ivf-pq"
-    assert reports[among].items == COUNT
-    assert tuning.recall >= 0.95
-    assert found == pytest.approx(tuning.recall, abs=0.01 if among != kind else 0.02)
+    assert (reports[among].items, len(reports[among].parts), reports[among].code_files) == (COUNT, 3, 3)
+    assert tuned.recall >= 0.95
+    assert found == pytest.approx(tuned.recall, abs=0.01 if among != kind else 0.02)
     assert recall(gallery.search_vectors(queries, kind, among=among, exact=True), truth) > 0.995
 
 
@@ -135,6 +137,7 @@ def test_appended_shards_are_found_at_once_and_indexed_without_training(dataset,
     images = np.concatenate([IMAGES[:1], UNSEEN_IMAGES[1:]])
     import_synthetic(write_part(tmp_path / "more", 1, images, UNSEEN_TEXTS, url=urls), dataset)
     monkeypatch.setattr(codec.Codec, "train", None)
+    first_part = next(dataset.glob("index/images-*/codes.u8")).stat().st_ino
     for _ in range(2):
         found = numbers(gallery.search_vectors(images[:3], "images"))
         assert [hits[0] for hits in found] == [0, COUNT + 1, COUNT + 2]
@@ -142,7 +145,8 @@ def test_appended_shards_are_found_at_once_and_indexed_without_training(dataset,
         report = pairsift.index(dataset, only="images")["images"]
     assert (report.items, report.trained_on_items) == (COUNT + 999, COUNT)
     assert gallery.ranker.searcher("images").unindexed_shards == []
-    assert len(list(dataset.glob("index/images-*"))) == 1
+    assert [path.stat().st_ino for path in dataset.glob("index/images-*/codes.u8")] == [first_part]
+    assert pairsift.check(dataset).ok
 
 
 def test_an_index_of_other_shards_is_not_used(dataset, tmp_path):
@@ -152,7 +156,12 @@ def test_an_index_of_other_shards_is_not_used(dataset, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "message"), [("pairs/00001.parquet", "missing"), ("index/images-*/vectors.f16", "--rebuild")]
+    ("pattern", "message"),
+    [
+        ("pairs/00001.parquet", "missing"),
+        ("index/images-*/vectors.f16", "--rebuild"),
+        ("index/images-*/index-2.faiss", "--rebuild"),
+    ],
 )
 def test_a_missing_file_is_an_error_and_never_wrong_rows(dataset, pattern, message):
     next(dataset.glob(pattern)).unlink()
@@ -178,7 +187,8 @@ def test_recall_one_is_exact_search(dataset):
 
 def test_plain_ivf_and_encoding_on_dask_workers(dataset, monkeypatch):
     monkeypatch.setattr(building, "index_specs", lambda *size: codec.index_specs(*size)[-1:])
-    monkeypatch.setattr(building, "_ROWS_IN_TASK", 3000)
+    monkeypatch.setattr(tuning, "PARTS_FOR_A_TASK", 3)
+    monkeypatch.setattr(clustering, "COMPARISONS_IN_TASK", 5_000_000)
     assert pairsift.index(dataset, only="images", rebuild=True, workers=2)["images"].kind == "ivf"
     assert recall(Gallery(dataset).search_vectors(UNSEEN_TEXTS), nearest(UNSEEN_TEXTS, IMAGES)) >= 0.94
 
