@@ -14,6 +14,7 @@ from importlib import import_module
 # Names are imported on first use, which keeps start-up short. Editors read them from __init__.pyi.
 _MODULES = {
     "api.columns": ("join", "score"),
+    "api.crawls": ("extract",),
     "api.datasets": ("check", "embed", "export", "merge", "open", "remove", "report", "select", "split", "sql"),
     "api.evaluation": ("adapt", "eval"),
     "api.galleries": ("index", "search", "serve"),

@@ -9,6 +9,7 @@ from pairsift.api.recipes import RecipeStep
 from pairsift.dataset import Dataset
 from pairsift.gallery import Gallery as _Gallery
 from pairsift.schemas.columns import ColumnSummary
+from pairsift.schemas.crawl import ExtractSummary
 from pairsift.schemas.dataset_options import CheckReport, ExportSummary, RemovalSummary, ReportPaths, SelectionPreview
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.evaluation import AdapterRecord, Comparison, EvalResult, SugarCrepeComparison, SugarCrepeResult
@@ -35,6 +36,7 @@ __all__ = [
     "embed",
     "eval",
     "export",
+    "extract",
     "import_embeddings",
     "index",
     "join",
@@ -510,6 +512,52 @@ def export(
 
     Example:
         >>> print(pairsift.export("dataset", "shards", shard_size=1000).pattern)
+    """
+
+def extract(
+    inputs: str | PathLike[str] | Sequence[str | PathLike[str]],
+    output: str | PathLike[str],
+    *,
+    root: str | PathLike[str] | None = None,
+    recipe: Literal["laion400m", "laion5b-en", "datacomp-basic"] | None = None,
+    min_caption_chars: int = 0,
+    max_caption_chars: int = 100000,
+    min_words: int = 0,
+    language: str | None = None,
+    where: str | Sequence[str] | None = None,
+    repeats: Literal["pair", "url", "keep"] = "pair",
+    workers: int | None = None,
+    runner: str | None = None,
+    scheduler: str | None = None,
+    beam_option: list[str] = [],
+) -> ExtractSummary:
+    """Find the images with captions in a crawl's pages, and write each pair once, in lists that `curate` reads.
+
+    Calling it again with the same output resumes, and adds the pairs of any new crawl files as further lists.
+
+    Args:
+        inputs: WAT or WARC files, folders or globs of them, or a crawl's `wat.paths.gz`. Each can be on this
+            machine, or at an s3://, gs:// or https:// address.
+        output: The folder for the lists.
+        root: The folder or address that the paths in a wat.paths.gz start from, such as s3://commoncrawl.
+        recipe: Use the filters of a published dataset. Any other option overrides the recipe.
+        min_caption_chars: Reject captions with fewer characters.
+        max_caption_chars: Reject captions with more characters.
+        min_words: Reject captions with fewer words.
+        language: Keep only captions in these languages, such as en,de.
+        where: Keep only rows that meet an SQL condition on the list's columns. Several all apply.
+        repeats: Reject a row that repeats an earlier URL and caption (pair), or an earlier URL (url).
+        workers: The number of worker processes. By default it follows the cores and GPUs.
+        runner: Where to run: local (this process), dask (the default for several workers) or a Beam runner.
+        scheduler: The address of your Dask scheduler. Without it, Dask runs on this machine.
+        beam_option: A flag to pass to another Beam runner, such as --project=NAME.
+
+    Returns:
+        The number of pairs kept, the number of rejects for each reason, and the number of damaged records.
+
+    Example:
+        >>> pairsift.extract("crawl/*.warc.wat.gz", "lists", min_words=3)
+        >>> pairsift.curate("lists", "pool")
     """
 
 def import_embeddings(

@@ -17,6 +17,7 @@ from pairsift.schemas.errors import OptionError, PairsiftError
 # Each with its summary and an example of its arguments.
 COMMANDS = {
     "curate": ("Download image-text pairs, score them with CLIP and filter them.", "pairs.csv -o dataset"),
+    "extract": ("Make lists of image URLs and captions from a web crawl.", "wat.paths.gz -o lists"),
     "download": ("Download images as img2dataset does, without scoring them.", "urls.txt -o images"),
     "import": ("Make a dataset from existing embeddings.", "embeddings/ -o gallery --model ViT-B-32/openai"),
     "index": ("Build nearest-neighbour indices, for fast search in a large dataset.", "gallery --recall 0.99"),

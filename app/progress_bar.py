@@ -19,7 +19,7 @@ class _RowsColumn(ProgressColumn):
             return Text()
         total = "" if task.total is None else f"/{task.total:,.0f}"
         rate = f", {task.speed:,.1f}/s" if task.speed else ""
-        return Text(f"{task.completed:,.0f}{total} rows{rate}")
+        return Text(f"{task.completed:,.0f}{total} {task.fields['unit']}{rate}")
 
 
 class ProgressBar:
@@ -39,7 +39,7 @@ class ProgressBar:
             redirect_stdout=False,
             disable=not (console.is_terminal or console.is_jupyter),
         )
-        self._task = self._bar.add_task("Starting", total=None)
+        self._task = self._bar.add_task("Starting", total=None, unit="rows")
         self._next_line = time.monotonic() + FIRST_LINE_SECONDS
 
     def __enter__(self) -> Self:
@@ -56,9 +56,9 @@ class ProgressBar:
         yield
         self.__enter__()
 
-    def stage(self, name: str, total: int | None = None) -> None:
+    def stage(self, name: str, total: int | None = None, unit: str = "rows") -> None:
         self._bar.remove_task(self._task)
-        self._task = self._bar.add_task(name, total=total)
+        self._task = self._bar.add_task(name, total=total, unit=unit)
 
     def advance(self, rows: int) -> None:
         self._bar.advance(self._task, rows)

@@ -50,7 +50,9 @@ class InputOptions(Options):
         return {"bbox_col": self.bbox_col or "face_bboxes", "hash_col": self.hash_col or "sha256"}
 
 
-class FilterOptions(Options):
+class CaptionOptions(Options):
+    """The filters that need no image."""
+
     subject = "Filters"
     recipe: Literal["laion400m", "laion5b-en", "datacomp-basic"] | None = Field(
         None, description="Use the filters of a published dataset. Any other option overrides the recipe."
@@ -69,18 +71,24 @@ class FilterOptions(Options):
     repeats: Literal["pair", "url", "keep"] = Field(
         "pair", description="Reject a row that repeats an earlier URL and caption (pair), or an earlier URL (url)."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_recipe(cls, given: dict[str, Any]) -> dict[str, Any]:
+        recipe = RECIPES.get(given.get("recipe") or "", {})
+        return {
+            name: value for name, value in recipe.items() if name in cls.model_fields and name != "threshold"
+        } | given
+
+
+class FilterOptions(CaptionOptions):
+    subject = "Filters"
     min_bytes: int = Field(0, ge=0, description="Reject image files with fewer bytes.")
     min_side: int = Field(0, ge=0, description="Reject images whose shorter side has fewer pixels.")
     max_aspect: float | None = Field(
         None, ge=1, description="Reject images whose longer side is over this many times their shorter side."
     )
     keep_placeholders: bool = Field(False, description="Keep 'image unavailable' pictures, which are usually rejected.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _apply_recipe(cls, given: dict[str, Any]) -> dict[str, Any]:
-        recipe = RECIPES.get(given.get("recipe") or "", {})
-        return {name: value for name, value in recipe.items() if name != "threshold"} | given
 
 
 class FetchOptions(Options):

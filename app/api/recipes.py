@@ -7,17 +7,19 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from pairsift.api import columns, datasets, galleries, ingest
+from pairsift.api import columns, crawls, datasets, galleries, ingest
 from pairsift.curation.io.files import location
 from pairsift.recipe_files import keywords_for, read_commands
 from pairsift.runners.dask_session import dask_session
 from pairsift.schemas.base import PathLike
+from pairsift.schemas.crawl import ExtractSummary
 from pairsift.schemas.dataset_options import CheckReport, RemovalSummary
 from pairsift.schemas.errors import OptionError, PairsiftError
 from pairsift.schemas.summary import Summary, nothing_fetched
 
 _PLACEHOLDER = re.compile(r"^((?:--[\w-]+=)?)DATASET(?=/|$)")
 _FUNCTIONS: dict[str, Callable[..., object]] = {
+    "extract": crawls.extract,
     "curate": ingest.curate,
     "import": ingest.import_embeddings,
     "score": columns.score,
@@ -89,6 +91,8 @@ def _require_done(function: object, result: object) -> None:
     """Where the command would have exited with an error."""
     if function is ingest.curate and isinstance(result, Summary) and (problem := nothing_fetched(result)):
         raise PairsiftError(problem)
+    if isinstance(result, ExtractSummary) and result.problem:
+        raise PairsiftError(result.problem)
     if isinstance(result, CheckReport) and not result.ok:
         raise PairsiftError(f"problems found: {len(result.problems):,}. {' '.join(result.remedies)}")
     if isinstance(result, RemovalSummary) and not result.applied:

@@ -1,5 +1,7 @@
 """What `curate` and `download` print when they end."""
 
+from collections.abc import Mapping
+
 from rich.console import Console
 from rich.table import Table
 
@@ -31,16 +33,20 @@ def finish_after_fetching(summary: Summary, as_json: bool) -> None:
         raise SystemExit(f"Error: {problem}")
 
 
-def print_summary(summary: Summary) -> None:
-    table = Table(box=None, pad_edge=False)
+def print_outcomes(kept: int, rejects: Mapping[str, int]) -> None:
+    table, rows = Table(box=None, pad_edge=False), kept + sum(rejects.values())
     table.add_column("outcome")
     table.add_column("rows", justify="right")
     table.add_column("share", justify="right")
-    for outcome, count in {"kept": summary.kept, **summary.rejects}.items():
+    for outcome, count in {"kept": kept, **rejects}.items():
         style = "green" if outcome == "kept" else "yellow" if outcome in TRANSIENT else ""
-        table.add_row(outcome, f"{count:,}", f"{count / max(1, summary.rows):.1%}", style=style)
-    table.add_row("total", f"{summary.rows:,}", style="bold")
+        table.add_row(outcome, f"{count:,}", f"{count / max(1, rows):.1%}", style=style)
+    table.add_row("total", f"{rows:,}", style="bold")
     Console().print(table)
+
+
+def print_summary(summary: Summary) -> None:
+    print_outcomes(summary.kept, summary.rejects)
     if summary.processed:
         print(f"Wrote {summary.output} in {summary.seconds:,.1f} s.")
         if summary.limited_by:

@@ -10,12 +10,13 @@ MAX_ROBOTS_BYTES = 512_000  # RFC 9309 asks crawlers to read at least 500 KiB
 LONGEST_CRAWL_DELAY = 10.0
 
 _AGENT_LINE = re.compile(r"\s*user(?:-|\s*)agent[\s:]+([^#\s:][^#]*)", re.IGNORECASE)
-_REFUSALS = {"noai", "noimageai", "noindex", "noimageindex", "none"}
+AI_REFUSALS = frozenset({"noai", "noimageai"})
+_REFUSALS = AI_REFUSALS | {"noindex", "noimageindex", "none"}
 # These are followed by a colon, like a crawler's name, but are not one.
 _RULES_WITH_VALUES = {"max-image-preview", "max-snippet", "max-video-preview", "unavailable_after"}
 
 
-def header_refusal(headers: Iterable[str], agents: Collection[str]) -> str | None:
+def header_refusal(headers: Iterable[str], agents: Collection[str], refusals: frozenset[str] = _REFUSALS) -> str | None:
     """The X-Robots-Tag rule, if any, that forbids one of `agents` to use a response."""
     for header in headers:
         applies = True
@@ -26,12 +27,12 @@ def header_refusal(headers: Iterable[str], agents: Collection[str]) -> str | Non
             # The tail of a date, such as "25 jun 2030 15:00:00", has a colon too.
             if colon and not name[:1].isdigit():
                 *earlier, agent = name.split() or [""]
-                if applies and (found := _REFUSALS.intersection(earlier)):
+                if applies and (found := refusals.intersection(earlier)):
                     return min(found)
                 if agent in _RULES_WITH_VALUES:
                     continue
                 applies, name = agent == "*" or agent in agents, rest.partition(":")[0]
-            if applies and (found := _REFUSALS.intersection(name.split())):
+            if applies and (found := refusals.intersection(name.split())):
                 return min(found)
     return None
 

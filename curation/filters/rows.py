@@ -11,7 +11,7 @@ from pairsift.curation.filters.conditions import numbers_from_text, rows_where
 from pairsift.curation.filters.images import SizeFilter, size_filters
 from pairsift.curation.filters.threshold import NO_CAPTION
 from pairsift.curation.io.sql import connect_sealed, quoted
-from pairsift.schemas.options import FilterOptions
+from pairsift.schemas.options import CaptionOptions, FilterOptions
 from pairsift.schemas.reasons import Reason, Rejected
 from pairsift.schemas.tables import ID_COLUMNS, SOURCE_PREFIX
 
@@ -123,17 +123,23 @@ def _listed(rows: pa.Table, side: str) -> list[int]:
 def row_filters(
     options: FilterOptions, need_caption: bool, numeric_text_columns: Collection[str], roles: dict[str, str | None]
 ) -> list[RowFilter]:
-    """Cheapest first."""
-    filters: list[RowFilter] = [HasCaption()] if need_caption else []
-    filters.append(CaptionLength(options.min_caption_chars, options.max_caption_chars))
+    sizes = [ListedSize(rule) for rule in size_filters(options)]
+    return [*([HasCaption()] if need_caption else []), *caption_filters(options, numeric_text_columns, roles, sizes)]
+
+
+def caption_filters(
+    options: CaptionOptions,
+    numeric_text_columns: Collection[str] = (),
+    roles: dict[str, str | None] | None = None,
+    others: Sequence[RowFilter] = (),
+) -> list[RowFilter]:
+    """Cheapest first, so `others` come before the language."""
+    filters: list[RowFilter] = [CaptionLength(options.min_caption_chars, options.max_caption_chars)]
     if options.min_words:
         filters.append(CaptionWords(options.min_words))
     if options.where:
-        filters.append(Condition(options.where, numeric_text_columns, roles))
-    filters += [ListedSize(rule) for rule in size_filters(options)]
-    if options.language:
-        filters.append(Language(options.language))
-    return filters
+        filters.append(Condition(options.where, numeric_text_columns, roles or {}))
+    return [*filters, *others, *([Language(options.language)] if options.language else [])]
 
 
 def apply_filters(filters: Sequence[RowFilter], rows: pa.Table, indices: list[int]) -> Iterator[tuple[int, Rejected]]:

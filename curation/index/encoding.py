@@ -31,7 +31,7 @@ def _encode(part: Part) -> pa.Table:
     codec, vectors, checksums = part.build.codec(), part.vectors(), Checksums()
     with part.build.writing(numbered(CODES, part.number), checksums) as path, path.open("wb") as file:
         for start in range(0, len(vectors), _BLOCK):
-            file.write(codec.encode(vectors[start : start + _BLOCK]).data)
+            file.write(codec.encode(vectors[start : start + _BLOCK]).tobytes())
     return with_checksums(pa.table({}), checksums)
 
 

@@ -116,7 +116,8 @@ def _write_part(
             rows = np.delete(np.arange(dataset.sizes[shard]), repeats[shard]["position"]) if shard in repeats else None
             table, vectors = read_items(dataset, shard, modality, rows)
             writer.write_table(table.combine_chunks())
-            file.write(correction.folded(vectors, table["image_id"].to_pylist()) if correction else vectors)
+            vectors = correction.folded(vectors, table["image_id"].to_pylist()) if correction else vectors
+            file.write(vectors.tobytes())
             counts.append(len(table))
     return with_checksums(pa.table({"shard": shards, "items": counts}), checksums)
 

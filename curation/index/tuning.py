@@ -60,7 +60,7 @@ class RecallTuner:
 
     def tune(self, codes: StoredCodes, target: float) -> Tuning | None:
         """None if no setting both passes on the tuning half and holds on the other."""
-        # For each true neighbour, how many clusters are visited before its own, and by probes its place among candidates.
+        # For each true neighbour: the clusters visited before its own, and for some probes its place as a candidate.
         visits, places = (
             matrix_of(self._shuffler.collect(partial(_visits, codes), self._tasks)[0], np.int32),
             dict[int, Ranks](),

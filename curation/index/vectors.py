@@ -37,11 +37,9 @@ class StackedVectors:
         return taken
 
     def _pieces(self, start: int, stop: int) -> list[Halves]:
-        numbers = range(
-            self._starts.searchsorted(start, "right") - 1, min(self._starts.searchsorted(stop), len(self._parts))
-        )
-        pieces = [self._parts[n][max(0, start - self._starts[n]) : stop - self._starts[n]] for n in numbers]
-        return pieces or [self._parts[0][:0]]
+        first, last = int(self._starts.searchsorted(start, "right")) - 1, int(self._starts.searchsorted(stop))
+        parts = zip(self._parts[first:last], self._starts[first:last], strict=False)
+        return [part[max(0, start - own) : stop - own] for part, own in parts] or [self._parts[0][:0]]
 
 
 Vectors = Halves | StackedVectors

@@ -1,5 +1,7 @@
 """Whether a run may continue in a folder that an earlier run began."""
 
+from typing import Any
+
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.schemas.base import flag
 from pairsift.schemas.errors import PairsiftError
@@ -18,19 +20,11 @@ def resume_or_start(folder: OutputFolder, wanted: Manifest) -> Manifest:
         raise PairsiftError(
             f"{folder.root} was made with other rules, or from a dataset that has changed. Use a new folder."
         )
-    changes = [
-        f"{flag(name)} was {stored.settings.get(name)} and is now {value}"
-        for name, value in wanted.settings.items()
-        if stored.settings.get(name) != value
-    ]
+    changes = changed_settings(stored.settings, wanted.settings)
     if stored.model and wanted.model and not stored.model.same_as(wanted.model):
         before, now = (f"{model.name} (weights {model.weights_sha256[:8]})" for model in (stored.model, wanted.model))
         changes.append(f"--model was {before} and is now {now}")
-    if changes:
-        raise PairsiftError(
-            f"Cannot continue in this folder: {'; '.join(changes)}. "
-            "Repeat the first run's settings, or use a new folder."
-        )
+    refuse_changes(changes)
     return stored.model_copy(
         update={
             "threshold": wanted.threshold,
@@ -38,6 +32,22 @@ def resume_or_start(folder: OutputFolder, wanted: Manifest) -> Manifest:
             "steps": wanted.steps,
         }
     )
+
+
+def changed_settings(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    return [
+        f"{flag(name)} was {stored.get(name)} and is now {value}"
+        for name, value in wanted.items()
+        if stored.get(name) != value
+    ]
+
+
+def refuse_changes(changes: list[str]) -> None:
+    if changes:
+        raise PairsiftError(
+            f"Cannot continue in this folder: {'; '.join(changes)}. "
+            "Repeat the first run's settings, or use a new folder."
+        )
 
 
 def _rules(manifest: Manifest) -> list[Step]:

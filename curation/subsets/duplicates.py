@@ -115,8 +115,9 @@ def _near_copies_in(
     ours = widened(image_vectors(dataset, row_ids))
     cosines, nearest = np.full(len(ours), -np.inf, np.float32), np.zeros(len(ours), np.int64)
     for rows in (rows for rows in vectors.batches() if len(rows) and len(ours)):
-        scores, positions = (found[:, 0] for found in scan(matrix_of(rows["vector"], np.float16), ours, 1))
-        nearest, cosines = np.where(scores > cosines, row_ids_in(rows)[positions], nearest), np.maximum(scores, cosines)
+        scores, positions = scan(matrix_of(rows["vector"], np.float16), ours, 1)
+        nearest = np.where(scores[:, 0] > cosines, row_ids_in(rows)[positions[:, 0]], nearest)
+        cosines = np.maximum(scores[:, 0], cosines)
 
     def by_hash() -> Positions:
         own = hashes_of(dataset, row_ids)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pairsift.schemas import columns, dataset_options, evaluation, gallery_options, options, tables, verification
+from pairsift.schemas import columns, crawl, dataset_options, evaluation, gallery_options, options, tables, verification
 from pairsift.schemas.base import Options, flag
 from pairsift.schemas.inputs import Unused
 from pairsift.schemas.manifest import Step
@@ -29,7 +29,7 @@ def test_every_kind_of_unused_file_is_documented():
 
 
 def test_every_option_is_documented():
-    modules = (options, gallery_options, dataset_options, columns, evaluation, verification)
+    modules = (options, gallery_options, dataset_options, columns, crawl, evaluation, verification)
     models = [each for module in modules for each in vars(module).values() if isinstance(each, type)]
     names = [name for model in models if issubclass(model, Options) for name in model.model_fields]
     text = "".join(page.read_text() for page in DOCS.glob("*.md"))

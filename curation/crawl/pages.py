@@ -1,0 +1,28 @@
+"""What a crawled page says about its images."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pairsift.curation.fetch.opt_outs import AGENT, AI_REFUSALS, header_refusal
+
+ROBOTS_HEADER = "x-robots-tag"
+# The names of the meta tags that are addressed to us.
+ROBOTS_NAMES = ("robots", AGENT)
+
+
+class Page(NamedTuple):
+    url: str
+    # That of its `base` element, as written.
+    base: str
+    # The values of its X-Robots-Tag headers and robots meta tags.
+    robots: Iterable[str]
+    # Each image's URL and caption as written, with entities decoded.
+    images: list[tuple[str, str]]
+
+    @property
+    def has_opted_out(self) -> bool:
+        return header_refusal(self.robots, [AGENT], AI_REFUSALS) is not None
+
+
+class DamagedPage(Exception):
+    """The record cannot be made sense of."""
