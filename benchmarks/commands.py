@@ -19,7 +19,7 @@ duckdb.sql(f"COPY (FROM {rows} WHERE similarity >= {cut}) TO '{sys.argv[2]}'")""
 _PART, _PLANTED = 50_000, 500
 
 
-def simulated_dataset(options, folder):
+def simulated_dataset(options, folder, shard_size=10_000):
     """Images and captions by the gallery's recipe, each from the real ones. One image in a hundred is a near-copy."""
     real, train, _ = galleries.flickr8k(options.data, options.work)
     random, texts = np.random.default_rng(1), np.stack(train.text_embedding).astype(np.float32)
@@ -27,7 +27,7 @@ def simulated_dataset(options, folder):
         images, captions = (galleries.simulated(side, _PART, random) for side in (real, texts))
         images[-_PLANTED:] = images[:_PLANTED] + 0.01 * random.standard_normal((_PLANTED, 512))
         write_part(folder / "given", part, images.astype(np.float16), captions.astype(np.float16))
-    import_synthetic(folder / "given", folder / "dataset", shard_size=10_000)
+    import_synthetic(folder / "given", folder / "dataset", shard_size=shard_size)
     fresh(folder / "given")
 
 

@@ -109,7 +109,10 @@ def main():
     python = options.peers.with_name("cc2dataset") / "bin/python"
     if not options.only_ours and not python.exists():
         subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
-        for packages in ("--no-deps cc2dataset==1.5.0", "fastwarc pysimdjson fsspec loguru pyarrow"):
+        for packages in (
+            "--no-deps cc2dataset==1.5.0",
+            "--no-warn-conflicts fastwarc pysimdjson fsspec loguru pyarrow",
+        ):
             subprocess.run([python, "-m", "pip", "install", "--quiet", *packages.split()], check=True)
     pinned = ["taskset", "-c", min(os.sched_getaffinity(0))]
     ours = timed([*pinned, PAIRSIFT, "extract", wat, "-o", fresh(lists)], log=log)
@@ -117,7 +120,10 @@ def main():
     if not options.only_ours:
         theirs = timed([*pinned, python, "-c", PEER, wat, options.work / "theirs.parquet"], log=log)
         alone = round(float(log.read_text().rpartition("seconds ")[2]), 1)
-        report("cc2dataset", **theirs._asdict(), process_wat_seconds=alone, ratio=round(alone / ours.seconds, 2))
+        report("cc2dataset", **theirs._asdict(), process_wat_seconds=alone)
+        report(
+            "speed-up", whole=round(theirs.seconds / ours.seconds, 2), over_process_wat=round(alone / ours.seconds, 2)
+        )
         report("pairs", **missed(options.work / "theirs.parquet", lists))
 
 

@@ -23,6 +23,8 @@ class Timing(NamedTuple):
     seconds: float
     # The largest resident set of any one process, mapped weights included.
     peak_gb: float
+    # The sum of all the processes' peaks.
+    total_gb: float
 
 
 def arguments(description):
@@ -54,7 +56,7 @@ def fresh(path):
 
 def timed(*commands, log, env=None, until=lambda: False):
     """Run the commands side by side, from start-up to exit, or until `until()` holds."""
-    started, peak = time.monotonic(), 0
+    started, peaks = time.monotonic(), {0: 0}
     with log.open("w") as output:
         running = [
             psutil.Popen(list(map(str, command)), stdout=output, stderr=output, env=os.environ | (env or {}))
@@ -63,7 +65,8 @@ def timed(*commands, log, env=None, until=lambda: False):
         while any(process.poll() is None for process in running) and not until():
             with suppress(psutil.Error):
                 for process in running:
-                    peak = max(peak, *(_peak_bytes(each) for each in [process, *process.children(recursive=True)]))
+                    for each in [process, *process.children(recursive=True)]:
+                        peaks[each.pid] = _peak_bytes(each) or peaks.get(each.pid, 0)
             if b"Traceback" in log.read_bytes():  # clip-retrieval hangs after a crash
                 for process in running:
                     _kill(process)
@@ -75,7 +78,7 @@ def timed(*commands, log, env=None, until=lambda: False):
             _kill(process)
         elif process.returncode:
             sys.exit(f"{process.args} failed: see {log}")
-    return Timing(round(seconds, 1), round(peak / 1e9, 2))
+    return Timing(round(seconds, 1), round(max(peaks.values()) / 1e9, 2), round(sum(peaks.values()) / 1e9, 2))
 
 
 def _kill(process):

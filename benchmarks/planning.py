@@ -11,17 +11,22 @@ PORT = 18081
 FORMATS = {"parquet": "(ROW_GROUP_SIZE 1000000)", "csv": "", "tsv.gz": "(DELIMITER '\t', COMPRESSION gzip)"}
 
 
-def write(path, options, how):
+def write(path, data, rows, how):
     duckdb.sql(f"""
         COPY (
-            WITH captions AS (SELECT list(caption) AS texts FROM '{options.data}/web-captions.parquet'),
-            numbers AS (SELECT range AS id, if(range % 100 = 99, range // 2, range) AS n FROM range({options.rows}))
+            WITH captions AS (SELECT list(caption) AS texts FROM '{data}/web-captions.parquet'),
+            numbers AS (SELECT range AS id, if(range % 100 = 99, range // 2, range) AS n FROM range({rows.start}, {rows.stop}))
             SELECT id AS SAMPLE_ID,
                 format('http://127.0.0.1:{PORT}/uploads/2021/07/{{}}/photo-{{}}.jpg', md5(n::VARCHAR), n) AS URL,
                 texts[1 + n % 8000] AS TEXT, 200 + n % 800 AS HEIGHT, 200 + n % 900 AS WIDTH, '?' AS LICENSE,
                 'UNLIKELY' AS NSFW, 0.3 + n % 997 / 9970 AS similarity
             FROM numbers, captions
         ) TO '{path}' {how}""")
+
+
+def until_first_request(words, log):
+    with socket.create_server(("127.0.0.1", PORT)) as server:
+        return timed([PAIRSIFT, *words, "--allow-private-hosts"], log=log, until=lambda: select([server], [], [], 0)[0])
 
 
 def main():
@@ -32,11 +37,9 @@ def main():
     for suffix, how in FORMATS.items():
         path = options.work / f"list-{options.rows}.{suffix}"
         if not path.exists():
-            write(path, options, how)
+            write(path, options.data, range(options.rows), how)
         for command in ("download", "curate") if suffix == "parquet" else ("download",):
-            with socket.create_server(("127.0.0.1", PORT)) as server:
-                line = [PAIRSIFT, command, path, "-o", fresh(options.work / "planned"), "--allow-private-hosts"]
-                timing = timed(line, log=options.work / "log", until=lambda: select([server], [], [], 0)[0])
+            timing = until_first_request([command, path, "-o", fresh(options.work / "planned")], options.work / "log")
             report(f"{command}, {suffix}", rows=options.rows, **timing._asdict())
 
 

@@ -4,7 +4,6 @@ import json
 import os
 import time
 
-import psutil
 import pyarrow.parquet as pq
 
 import pairsift
@@ -25,10 +24,7 @@ def workers(options):
     with web.serving(options.work) as env:
         os.environ |= env
         for count in (1, 2):
-            with dask_cluster(options.work, count) as (address, client):
-                for core, process in enumerate(client.run(os.getpid).values()):
-                    for thread in psutil.Process(process).threads():
-                        os.sched_setaffinity(thread.id, {core})
+            with dask_cluster(options.work, count, pinned=True) as (address, _):
                 for listed in lists:  # the first loads the model
                     started, out = time.monotonic(), fresh(options.work / "out")
                     pairsift.curate(listed, out, scheduler=address, shard_size=100, allow_private_hosts=True)

@@ -13,7 +13,6 @@ from pairsift.curation.io.files import file_sizes, remove_tree
 from pairsift.curation.io.shuffle import Shuffler, grouped
 from pairsift.pipelines.progress import Progress, polling
 from pairsift.pipelines.shuffle import shuffling
-from pairsift.runners.placement import choose_placement
 from pairsift.schemas.crawl import ExtractOptions, ExtractSummary
 
 # Less than this is read sooner than a worker starts.
@@ -24,7 +23,6 @@ def extract(inputs: Sequence[str], output: Path, options: ExtractOptions, progre
     started, folder = time.monotonic(), ListFolder(output)
     files = find_crawl_files(inputs, options.root)
     check_filters(options)
-    choose_placement(options, 1, 1)
     with folder.resumed(options) as record:
         done = set(record.files)
         if new := [file for file in files if file.id not in done]:

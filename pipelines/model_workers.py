@@ -1,8 +1,7 @@
 """How many workers a job with a model gets."""
 
-from dask.system import cpu_count
-
 from pairsift.curation.encoders.checkpoints import Checkpoint
+from pairsift.runners.machine import cpu_count
 from pairsift.schemas.options import ModelOptions, RunOptions
 
 # Cores that one Python process keeps busy: the model releases the interpreter's lock for long stretches.

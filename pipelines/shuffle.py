@@ -25,6 +25,8 @@ def shuffling(options: RunOptions, folder: Path | None, cores_per_task: int | No
     `cores_per_task` is for tasks that do not suit `run_shard_work`: plain Python, or FAISS with its own threads.
     """
     is_elsewhere = bool(options.scheduler) or options.runner not in (None, "local", "dask")
+    if options.runner or options.scheduler or options.beam_option:
+        choose_placement(options, 1, 1)  # a mistake in them is reported though the job may need no worker
     if folder is None and is_elsewhere:
         options = RunOptions.parse({})
     folder = None if is_remote(folder) and not is_elsewhere else folder

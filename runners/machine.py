@@ -15,6 +15,13 @@ _MOST_PROCESSES = 1024
 _SETTLING_SECONDS = 2
 
 
+def cpu_count() -> int:
+    """It honours affinity and container limits."""
+    from dask import system  # a quarter of a second, which a job that needs no worker is spared
+
+    return int(system.cpu_count())
+
+
 def share_of_machine(run: str) -> tuple[int, int]:
     """This process's number among those of the run on this machine, and how many they are.
 

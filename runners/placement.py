@@ -3,8 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from dask.system import cpu_count
-
+from pairsift.runners.machine import cpu_count
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.options import RunOptions
 
@@ -34,7 +33,7 @@ def choose_placement(options: RunOptions, tasks: int, cores_per_worker: int) -> 
     if options.scheduler:
         numbers = _workers_of(options.scheduler)
         return Placement("dask", max(len(numbers), options.workers or 1), None, options.scheduler, numbers=numbers)
-    cores = cpu_count()  # honours affinity and container limits
+    cores = cpu_count()
     if options.runner == "local" and (options.workers or 1) > 1:
         raise PairsiftError("--runner local has one worker. Leave it out to use several.")
     wanted = options.workers or (1 if options.runner == "local" else -(-cores // cores_per_worker))

@@ -8,10 +8,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from dask.system import cpu_count
 from threadpoolctl import threadpool_limits
 
-from pairsift.runners.machine import share_of_machine
+from pairsift.runners.machine import cpu_count, share_of_machine
 from pairsift.runners.placement import Placement
 
 # A cluster's workers outlive their runs, and are not told when one is killed.

@@ -1,18 +1,17 @@
 """The work on one crawl file: its pages' images become filtered pairs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import can_ada
 import pyarrow as pa
 import pyarrow.parquet as pq
-from fastwarc.warc import WarcRecordType
 
 from pairsift.curation.crawl.crawl_files import CrawlFile, fetched
 from pairsift.curation.crawl.markup import response_page
 from pairsift.curation.crawl.pages import DamagedPage, Page
-from pairsift.curation.crawl.records import read_records
+from pairsift.curation.crawl.records import DamagedFile, Record, read_records, salvage_records
 from pairsift.curation.crawl.wat import wat_page
 from pairsift.curation.fetch.guards import MAX_URL_LENGTH
 from pairsift.curation.filters.rows import RowFilter, apply_filters, caption_filters
@@ -37,7 +36,10 @@ def extract_files(folder: Path, options: ExtractOptions, files: list[CrawlFile])
     for file in files:
         if not (target := pairs_path(folder, file)).exists():
             with fetched(file.address) as path, atomic_write(target) as temporary:
-                _extract(file, path, temporary, filters)
+                try:
+                    _extract(file, read_records(path), temporary, filters)
+                except DamagedFile:
+                    _extract(file, salvage_records(path), temporary, filters)
 
 
 def counts_of(path: Path) -> Counts:
@@ -50,10 +52,10 @@ def check_filters(options: ExtractOptions) -> None:
         _filtered([("http://a.test/a.jpg", "a", "http://a.test/")], [rule], Counts())
 
 
-def _extract(file: CrawlFile, path: Path, target: Path, filters: Sequence[RowFilter]) -> None:
+def _extract(file: CrawlFile, records: Iterable[Record | None], target: Path, filters: Sequence[RowFilter]) -> None:
     counts, rows = Counts(files=1), list[Row]()
     with pq.ParquetWriter(target, LIST, use_dictionary=False, write_statistics=False) as writer:
-        for page in _pages(path, counts):
+        for page in _pages(records, counts):
             _add_pairs(page, rows, counts)
             if len(rows) >= _ROWS_AT_A_TIME:
                 writer.write_table(_filtered(rows, filters, counts))
@@ -66,23 +68,23 @@ def _extract(file: CrawlFile, path: Path, target: Path, filters: Sequence[RowFil
         writer.add_key_value_metadata({"counts": counts.model_dump_json()})
 
 
-def _pages(path: Path, counts: Counts) -> Iterator[Page]:
-    records = damaged = 0
-    for record in read_records(path):
-        records += 1
+def _pages(records: Iterable[Record | None], counts: Counts) -> Iterator[Page]:
+    seen = damaged = 0
+    for record in records:
+        seen += 1
         try:
             if record is None:
                 raise DamagedPage
-            if record.kind == WarcRecordType.metadata:
+            if record.kind == "metadata":
                 page = wat_page(record.block)
             else:
-                page = response_page(record.url, record.block) if record.kind == WarcRecordType.response else None
+                page = response_page(record.url, record.block) if record.kind == "response" else None
         except DamagedPage:
             damaged += 1
         else:
             if page:
                 yield page
-    counts.records, counts.damaged_records = records, damaged
+    counts.records, counts.damaged_records = seen, damaged
 
 
 def _add_pairs(page: Page, rows: list[Row], counts: Counts) -> None:
@@ -94,13 +96,11 @@ def _add_pairs(page: Page, rows: list[Row], counts: Counts) -> None:
     with suppress(ValueError):
         base = can_ada.parse(page.url)
         base = base + page.base
-    for written, text in page.images:
-        if not (caption := " ".join(text.split())):
-            rejects[Reason.NO_CAPTION] += 1
-        elif url := _resolved(base, written):
-            rows.append((url, caption, page.url))
-        else:
-            rejects[Reason.BAD_URL] += 1
+    captioned = [(written, caption) for written, text in page.images if (caption := " ".join(text.split()))]
+    found = [(url, caption, page.url) for written, caption in captioned if (url := _resolved(base, written))]
+    rejects[Reason.NO_CAPTION] += len(page.images) - len(captioned)
+    rejects[Reason.BAD_URL] += len(captioned) - len(found)
+    rows += found
 
 
 def _resolved(base: can_ada.URL | None, written: str) -> str | None:

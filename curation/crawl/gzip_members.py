@@ -1,18 +1,18 @@
 """A crawl's file is a row of gzip members, one for each record. So damage to one need cost no other."""
 
 import mmap
+import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Literal, NamedTuple
 
-from isal import igzip_lib
-
 from pairsift.schemas.errors import PairsiftError
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
-_FIRST_READ, _LONGEST_READ = 2048, 65_536
+_GZIP, _FIRST_READ, _LONGEST_READ = 16 + zlib.MAX_WBITS, 2048, 65_536
 # A file that was compressed as a whole is one member, which goes to disk.
 IN_MEMORY_BYTES, _MOST_EXPANSION = 64_000_000, 200
 
@@ -35,14 +35,14 @@ def gzip_members(path: Path) -> Iterator[Member]:
 
 
 def _inflate(data: mmap.mmap, start: int, path: Path) -> tuple[Member, int]:
-    inflater, step = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP), _FIRST_READ
+    inflater, step = zlib.decompressobj(_GZIP), _FIRST_READ
     content: IO[bytes] = BytesIO()
     while not inflater.eof:
         if start >= len(data):
             return Member(content, "cut"), start
         try:
             content.write(inflater.decompress(piece := data[start : start + step]))
-        except igzip_lib.IsalError:
+        except zlib.error:
             return Member(content, "corrupt"), start
         start, step = start + len(piece), min(_LONGEST_READ, 4 * step)
         if content.tell() > IN_MEMORY_BYTES:
@@ -56,10 +56,7 @@ def _inflate(data: mmap.mmap, start: int, path: Path) -> tuple[Member, int]:
 def _next_member(data: mmap.mmap, start: int) -> int:
     """Compressed data has the magic bytes by chance too, so a member must also begin as a record does."""
     while (start := data.find(GZIP_MAGIC, start + 1)) >= 0:
-        try:
-            inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
-            if inflater.decompress(data[start : start + _FIRST_READ], 5) == b"WARC/":
+        with suppress(zlib.error):
+            if zlib.decompressobj(_GZIP).decompress(data[start : start + _FIRST_READ], 5) == b"WARC/":
                 break
-        except igzip_lib.IsalError:
-            continue
     return start

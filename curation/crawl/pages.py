@@ -21,7 +21,8 @@ class Page(NamedTuple):
 
     @property
     def has_opted_out(self) -> bool:
-        return header_refusal(self.robots, [AGENT], AI_REFUSALS) is not None
+        mentions = (value for value in self.robots if "ai" in value.lower())
+        return header_refusal(mentions, [AGENT], AI_REFUSALS) is not None
 
 
 class DamagedPage(Exception):

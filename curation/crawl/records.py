@@ -1,11 +1,11 @@
-"""The records of a WARC file, of which a WAT file is one kind. Reading goes on after a damaged record."""
+"""The records of a WARC file, of which a WAT file is one kind."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple, cast
 
-from fastwarc.warc import ArchiveIterator, WarcRecord, WarcRecordType
+from fastwarc.warc import ArchiveIterator, WarcRecord
 
 from pairsift.curation.crawl.gzip_members import GZIP_MAGIC, gzip_members
 
@@ -16,14 +16,32 @@ _WINDOW = 65_536
 
 
 class Record(NamedTuple):
-    kind: WarcRecordType
+    kind: str
+    # Of a response.
     url: str
     # Empty for one that is too large to be a page.
     block: bytes
 
 
-def read_records(path: Path) -> Iterator[Record | None]:
-    """None stands for a damaged record."""
+class DamagedFile(Exception):
+    """What has been read of it may be wrong too."""
+
+
+def read_records(path: Path) -> Iterator[Record]:
+    with path.open("rb") as file:
+        try:
+            for record in ArchiveIterator(file, parse_http=False):
+                if (whole := _read(record, is_suspect=False)) is None:
+                    raise DamagedFile
+                yield whole
+        except OSError as error:
+            if error.errno:  # the disk's
+                raise
+            raise DamagedFile from None
+
+
+def salvage_records(path: Path) -> Iterator[Record | None]:
+    """Slower, but goes on after a damaged record, which it gives as None."""
     with path.open("rb") as file:
         if file.read(3) != GZIP_MAGIC and _next_record(file, 0, _WINDOW) is not None:
             yield from _records_in(file, is_suspect=False)
@@ -61,15 +79,16 @@ def _records_in(stream: IO[bytes], is_suspect: bool) -> Iterator[Record | None]:
 
 
 def _read(record: WarcRecord, is_suspect: bool) -> Record | None:
-    url, length = (record.headers.get("WARC-Target-URI") or "").strip("<>"), record.content_length
-    if record.record_type == WarcRecordType.no_type or "Content-Length" not in record.headers:
+    headers, length = record.headers, record.content_length
+    kind = headers.get("WARC-Type")
+    if kind is None or (not length and headers.get("Content-Length") != "0"):
         return None
     if length > MOST_RECORD_BYTES:
-        return Record(record.record_type, url, b"") if record.consume() == length else None
+        return Record(kind, "", b"") if record.consume() == length else None
     if is_suspect and not record.verify_block_digest():
         return None
-    block = record.reader.read()
-    return Record(record.record_type, url, block) if len(block) == length else None
+    url, block = headers.get("WARC-Target-URI") if kind == "response" else "", record.reader.read(length)
+    return Record(kind, (url or "").strip("<>"), block) if len(block) == length else None
 
 
 def _ends_well(stream: IO[bytes], start: int, length: int) -> bool:

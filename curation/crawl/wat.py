@@ -77,7 +77,11 @@ def wat_page(block: bytes) -> Page | None:
     for name, value in response.headers.items():
         if name.lower() == ROBOTS_HEADER:
             robots += [value] if isinstance(value, str) else value
-    images = [(_unescaped(link.url), _unescaped(link.alt)) for link in response.html.links if link.path == _IMAGE]
+    images = [
+        (_unescaped(link.url), _unescaped(link.alt)) if link.alt else ("", "")
+        for link in response.html.links
+        if link.path == _IMAGE
+    ]
     return Page(envelope.target.url.strip("<>"), _unescaped(head.base), robots, images)
 
 

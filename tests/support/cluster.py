@@ -75,8 +75,8 @@ def relay(port, target):
 
 
 @contextmanager
-def dask_cluster(folder, workers=2):
-    """Workers of one core each. Yields the scheduler's address and a client."""
+def dask_cluster(folder, workers=2, pinned=False):
+    """Workers of one thread each, if `pinned` on a core of their own. Yields the scheduler's address and a client."""
     dask, quiet = (
         [sys.executable, "-m", "dask"],
         ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
@@ -84,9 +84,10 @@ def dask_cluster(folder, workers=2):
     address = f"tcp://127.0.0.1:{(port := free_port())}"
     with ExitStack() as stack:
         stack.enter_context(background(*dask, "scheduler", "--port", port, *quiet, cwd=folder))
-        for _ in range(workers):
+        for number in range(workers):
+            pin = ["taskset", "-c", sorted(os.sched_getaffinity(0))[number]] if pinned else []
             stack.enter_context(
-                background(*dask, "worker", address, "--nthreads", 1, "--memory-limit", 0, *quiet, cwd=folder)
+                background(*pin, *dask, "worker", address, "--nthreads", 1, "--memory-limit", 0, *quiet, cwd=folder)
             )
         client = stack.enter_context(Client(address, timeout=60, set_as_default=False))
         client.wait_for_workers(workers, 60)
