@@ -26,7 +26,9 @@ def compare(name, options, run):
 
 
 def digest(files, columns):
-    return duckdb.sql(f"SELECT count(*), bit_xor(hash({columns})) FROM read_parquet('{files}')").fetchall()[0]
+    return duckdb.sql(
+        f"SELECT count(*), sum(md5_number_lower(concat({columns})) >> 32) FROM read_parquet('{files}')"
+    ).fetchall()[0]
 
 
 def plan(options, log):

@@ -15,7 +15,8 @@ def write(path, data, rows, how):
     duckdb.sql(f"""
         COPY (
             WITH captions AS (SELECT list(caption) AS texts FROM '{data}/web-captions.parquet'),
-            numbers AS (SELECT range AS id, if(range % 100 = 99, range // 2, range) AS n FROM range({rows.start}, {rows.stop}))
+            ids AS (SELECT range AS id FROM range({rows.start}, {rows.stop})),
+            numbers AS (SELECT id, if(id % 100 = 99, id // 2 - 1, id) AS n FROM ids)
             SELECT id AS SAMPLE_ID,
                 format('http://127.0.0.1:{PORT}/uploads/2021/07/{{}}/photo-{{}}.jpg', md5(n::VARCHAR), n) AS URL,
                 texts[1 + n % 8000] AS TEXT, 200 + n % 800 AS HEIGHT, 200 + n % 900 AS WIDTH, '?' AS LICENSE,

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pairsift.runners.dask_session import dask_session
 from pairsift.runners.placement import Placement, choose_placement
 from pairsift.runners.workers import Setup, Work, end_run, find_worker
 from pairsift.schemas.options import RunOptions
@@ -28,15 +29,22 @@ def run_each(
     try:
         if placement.runner == "local":  # whatever it starts gets ready while Beam is imported, which takes seconds
             find_worker(work).resources()
+        for start in range(0, len(tasks), TASKS_IN_PIPELINE):
+            stop = start + TASKS_IN_PIPELINE
+            _run_pipeline(work, tasks[start:stop], overlap, is_last=stop >= len(tasks))
+    finally:
+        end_run(work.run)
+
+
+def _run_pipeline(work: Work, tasks: Sequence[Any], overlap: int, is_last: bool) -> None:
+    if work.placement.runner == "dask":
+        with dask_session() as session:
+            session.run(work, tasks, overlap, is_last)
+    else:
         from pairsift.runners.execution import run_pipeline
         from pairsift.runners.transforms import ForEach
 
-        for start in range(0, len(tasks), TASKS_IN_PIPELINE):
-            stop = start + TASKS_IN_PIPELINE
-            ending = work.run if stop >= len(tasks) else None
-            run_pipeline(ForEach(work, tasks[start:stop], overlap), placement, overlap, ending)
-    finally:
-        end_run(work.run)
+        run_pipeline(ForEach(work, tasks, overlap), work.placement)
 
 
 def run_shard_work(

@@ -13,8 +13,8 @@ from queue import SimpleQueue
 from typing import Any
 
 from pairsift.runners.execution import run_with
-from pairsift.runners.placement import Placement
-from pairsift.runners.workers import end_run
+from pairsift.runners.transforms import ForEach
+from pairsift.runners.workers import Work, end_run
 from pairsift.schemas.errors import PairsiftError, first_line, is_storage_error
 
 # Each worker of our own cluster has this many threads, and a task takes as many as its stage's overlap leaves it.
@@ -26,16 +26,17 @@ class _Cluster:
         self._scratch = scratch
         self._own: Any = None
 
-    def run(self, transform: Any, placement: Placement, overlap: int, ending: str | None) -> None:
+    def run(self, work: Work, tasks: list[bytes], overlap: int, is_last: bool) -> None:
         import dask
         from apache_beam.runners.dask.dask_runner import DaskRunner
 
+        placement, transform = work.placement, ForEach(work, tasks, overlap)
         address = placement.scheduler or self._own_address(placement.workers)
         with dask.annotate(**({} if placement.scheduler else self._restrictions(placement.workers, overlap))):
             result = run_with(DaskRunner(), transform, [f"--dask_client_address={address}", "--dask_partition_size=1"])
         with result.client as client:  # Beam leaves it open
-            if ending:
-                client.run(end_run, ending, on_error="ignore")
+            if is_last:
+                client.run(end_run, work.run, on_error="ignore")
 
     def _restrictions(self, workers: int, overlap: int) -> dict[str, Any]:
         fewer_tasks = {"resources": {"threads": _THREADS // overlap}} if overlap < _THREADS else {}
@@ -74,7 +75,7 @@ def _local_cluster(workers: int, scratch: str) -> Any:
     )
 
 
-def _listen(requests: SimpleQueue[bytes]) -> None:
+def _listen(requests: SimpleQueue[Any]) -> None:
     try:
         while True:
             requests.put(pickle.load(sys.stdin.buffer))
@@ -82,9 +83,9 @@ def _listen(requests: SimpleQueue[bytes]) -> None:
         os.killpg(0, signal.SIGTERM)  # Python's resource tracker outlives this, and frees the semaphores
 
 
-def _problem_of(cluster: _Cluster, request: bytes) -> PairsiftError | None:
+def _problem_of(cluster: _Cluster, request: Any) -> PairsiftError | None:
     try:
-        cluster.run(*pickle.loads(request))
+        cluster.run(*request)
     except PairsiftError as error:
         return PairsiftError(str(error))
     except Exception as error:
@@ -94,7 +95,7 @@ def _problem_of(cluster: _Cluster, request: bytes) -> PairsiftError | None:
 
 
 def main() -> None:
-    replies, requests = os.fdopen(os.dup(1), "wb"), SimpleQueue[bytes]()
+    replies, requests = os.fdopen(os.dup(1), "wb"), SimpleQueue[Any]()
     os.dup2(2, 1)
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     cluster = _Cluster(sys.argv[1])

@@ -6,12 +6,18 @@ In a process of its own, Dask needs no `__main__` guard in the user's script and
 import pickle
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
 
 from pairsift.schemas.errors import PairsiftError
+
+if TYPE_CHECKING:
+    from pairsift.runners.workers import Work
 
 
 class DaskSession:
@@ -21,12 +27,15 @@ class DaskSession:
         self._driver: subprocess.Popen[bytes] | None = None
         self._stack = ExitStack()
 
-    def run(self, *request: object) -> None:
+    def run(self, work: "Work", tasks: Sequence[Any], overlap: int, is_last: bool) -> None:
+        """Only workers unpickle the work, so the process between imports none of it."""
         driver = self._driver = self._driver or self._start()
         assert driver.stdin
         assert driver.stdout
         try:
-            pickle.dump(pickle.dumps(request), driver.stdin)
+            function = partial(_perform, pickle.dumps(work.function))
+            packed = replace(work, function=function, setup=work.setup and partial(_call, pickle.dumps(work.setup)))
+            pickle.dump((packed, list(map(pickle.dumps, tasks)), overlap, is_last), driver.stdin)
             driver.stdin.flush()
             if problem := pickle.load(driver.stdout):
                 raise problem
@@ -50,6 +59,14 @@ class DaskSession:
         command = [sys.executable, "-P", quiet, "-m", "pairsift.runners.dask_driver", scratch]
         pipes = subprocess.PIPE
         return self._stack.enter_context(subprocess.Popen(command, stdin=pipes, stdout=pipes, start_new_session=True))
+
+
+def _call(function: bytes, *arguments: object) -> Any:
+    return pickle.loads(function)(*arguments)
+
+
+def _perform(function: bytes, task: bytes, *resources: object) -> None:
+    _call(function, pickle.loads(task), *resources)
 
 
 _current = ContextVar[DaskSession | None]("dask session", default=None)

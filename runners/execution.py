@@ -1,23 +1,16 @@
-"""Running a pipeline in this process, on Dask, or on another Beam runner."""
+"""Running a pipeline in this process, or on another Beam runner."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from pairsift.runners.dask_session import dask_session
 from pairsift.runners.placement import Placement
 from pairsift.runners.quiet_beam import FnApiRunner, PipelineOptions, beam, quietly, without_notebook_labels
 from pairsift.schemas.errors import PairsiftError, first_line, is_storage_error
 
 
-def run_pipeline(transform: Any, placement: Placement, overlap: int, ending: str | None) -> None:
-    """Run one straight pipeline to its end. Errors come back as they were raised, not as Beam wraps them.
-
-    `ending` names the run whose last pipeline this is.
-    """
-    if placement.runner == "dask":
-        with dask_session() as session:
-            session.run(transform, placement, overlap, ending)
-    elif placement.runner == "local":
+def run_pipeline(transform: Any, placement: Placement) -> None:
+    """Run one straight pipeline to its end. Errors come back as they were raised, not as Beam wraps them."""
+    if placement.runner == "local":
         run_with(FnApiRunner(), transform, [])
     else:
         _run_elsewhere(transform, placement)
