@@ -21,7 +21,7 @@ def compare(name, options, run):
             timing, result = found[count] = run(["--scheduler", address])
         report(f"{name}, {count} workers", seconds=timing.seconds, driver_gb=timing.total_gb, result=result)
     if len(found) == 2:
-        (one, first), (two, second) = found.values()
+        (one, first), (two, second) = found[1], found[2]
         report(name, ratio=round(one.seconds / two.seconds, 2), same_result=first == second)
 
 
@@ -77,7 +77,7 @@ def main():
     parser.add_argument("--listed", type=int, default=100_000_000, help="rows to plan, a multiple of five million")
     parser.add_argument("--rows", type=int, default=5_000_000, help="vectors, a multiple of 50,000")
     parser.add_argument("--parts", nargs="+", default=["planning", "dedup", "index"])
-    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--workers", type=int, nargs="+", default=[2, 1])
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     if "planning" in options.parts:

@@ -18,7 +18,7 @@ Task = TypeVar("Task")
 SAMPLE_PER_CLUSTER = 40
 _ROUNDS = 10
 # A task compares about this many vectors with centres.
-COMPARISONS_IN_TASK = 200_000_000
+COMPARISONS_IN_TASK = 100_000_000
 
 
 class Projection(NamedTuple):

@@ -11,7 +11,7 @@ from pairsift.curation.index.storage import CODES, LISTS, Build, Checksums, numb
 from pairsift.curation.io.shuffle import BUCKET, Bucket, Shuffler
 from pairsift.curation.io.tables import matrix_column, matrix_of
 
-ITEMS_IN_FILE, _MOST_FILES = 1_500_000, 64
+ITEMS_IN_FILE, _MOST_FILES = 700_000, 64
 _BLOCK = 16_384
 
 

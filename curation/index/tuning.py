@@ -26,7 +26,7 @@ _DEPTHS = np.unique(np.geomspace(RECALL_AT + 1, 4000, 60).astype(int))
 _RESCORING_COST = 12_000
 _QUERIES_AT_A_TIME, _NOT_FOUND = 200, 2**31 - 1
 # Each task that tries a setting loads all the codes, so they are few.
-PARTS_FOR_A_TASK, _MOST_TASKS = 6, 16
+_MOST_TASKS = 16
 # For each query, a number for each of its true neighbours.
 Ranks = NDArray[np.int32]
 
@@ -54,7 +54,7 @@ class RecallTuner:
         best.finalize()
         rows, tasks = (
             rows.append_column("truth", matrix_column(best.I)),
-            min(_MOST_TASKS, 1 + len(parts) // PARTS_FOR_A_TASK),
+            min(_MOST_TASKS, 1 << (len(parts).bit_length() // 2)),
         )
         self._tasks = [shuffler.share(rows.take(own)) for own in np.array_split(np.arange(len(rows)), tasks)]
 

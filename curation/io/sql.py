@@ -2,7 +2,7 @@
 
 import glob
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,10 +13,10 @@ import duckdb
 from pairsift.curation.io.files import filesystem_of, is_remote
 from pairsift.curation.io.scratch import scratch_path
 
-MEMORY_LIMIT = "350MB"
+_MEGABYTES, _ROWS_FOR_A_MEGABYTE = 350, 50_000
 
 
-def connect(spill_folder: Path | None = None, memory: str = MEMORY_LIMIT) -> duckdb.DuckDBPyConnection:
+def connect(spill_folder: Path | None = None, memory: str = f"{_MEGABYTES}MB") -> duckdb.DuckDBPyConnection:
     """For queries over a whole input, which spill to disk and do not grow in memory."""
     if spill_folder is None or is_remote(spill_folder):
         spill_folder = scratch_path()  # DuckDB makes and removes it
@@ -34,6 +34,15 @@ def connect(spill_folder: Path | None = None, memory: str = MEMORY_LIMIT) -> duc
     with suppress(duckdb.InvalidInputException):  # refused in a notebook that could not show the bar anyway
         connection.execute("SET enable_progress_bar = false")
     return connection
+
+
+@contextmanager
+def sparing_memory(connection: duckdb.DuckDBPyConnection, rows: int) -> Iterator[None]:
+    """For queries over ids and numbers, which spill well. DuckDB would otherwise fill all that it is allowed."""
+    ((before,),) = connection.sql("SELECT current_setting('memory_limit')").fetchall()
+    connection.execute(f"SET memory_limit = '{max(_MEGABYTES, rows // _ROWS_FOR_A_MEGABYTE)}MB'")
+    yield
+    connection.execute(f"SET memory_limit = '{before}'")
 
 
 def connect_sealed(threads: int = 1) -> duckdb.DuckDBPyConnection:

@@ -11,7 +11,7 @@ from pairsift.curation.filters.conditions import ROW_ID, as_expression, rows_whe
 from pairsift.curation.io.parquet import read_table
 from pairsift.curation.io.shared_keys import shard_groups
 from pairsift.curation.io.shuffle import Shuffler
-from pairsift.curation.io.sql import quoted_text
+from pairsift.curation.io.sql import quoted_text, sparing_memory
 from pairsift.curation.shards.deriving import verdicts_path
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.snapshot import Snapshot
@@ -165,12 +165,12 @@ class Selection:
     def _dedup(self, shuffler: Shuffler, _: str) -> None:
         from pairsift.curation.subsets.duplicates import find_copies
 
-        find_copies(
-            shuffler, self._connection, self._dataset, "remaining", rule_for(self._options.cosine, self._dataset)
-        )
-        for reason, exact in ((Reason.DUPLICATE, True), (Reason.NEAR_DUPLICATE, False)):
-            rows = f"numbered_pairs JOIN copies USING (image_id) WHERE exact = {exact}"
-            self.verdicts.drop(rows, reason, "'of image ' || original")
+        rule = rule_for(self._options.cosine, self._dataset)
+        with sparing_memory(self._connection, self._dataset.pairs):
+            find_copies(shuffler, self._connection, self._dataset, "remaining", rule)
+            for reason, exact in ((Reason.DUPLICATE, True), (Reason.NEAR_DUPLICATE, False)):
+                rows = f"numbered_pairs JOIN copies USING (image_id) WHERE exact = {exact}"
+                self.verdicts.drop(rows, reason, "'of image ' || original")
 
     def _cap(self, column: str, most: int, name: str) -> None:
         """A pair with no value is in no group."""

@@ -24,7 +24,7 @@ from pairsift.curation.subsets.image_groups import ImageGroups, image_vectors, r
 
 EXACT_UP_TO = 20_000
 # An image is a member of its nearest cluster, and visits the next ones.
-_CLUSTER_SIZE, _PROBES, _BLOCK = 1000, 3, 2048
+_CLUSTER_SIZE, _PROBES, _BLOCK = 400, 3, 1024
 # Clusters are drawn in the leading directions alone, which takes a quarter of the time.
 _DIRECTIONS = 128
 
@@ -46,7 +46,7 @@ def better_twins(shuffler: Shuffler, dataset: Snapshot, images: ImageGroups, cos
 
 
 def _train(shuffler: Shuffler, dataset: Snapshot, images: ImageGroups) -> _Clusters:
-    count = max(_PROBES, min(images.count // _CLUSTER_SIZE, int(2 * images.count**0.5)))
+    count = max(_PROBES, min(images.count // _CLUSTER_SIZE, int(3 * images.count**0.5)))
     size = SAMPLE_PER_CLUSTER * count
     sample = Sample(shuffler, partial(_vectors_of, dataset), images.buckets, images.count, size, count)
     projection = Projection(sample.mean, np.linalg.eigh(sample.covariance)[1][:, -_DIRECTIONS:].astype(np.float32))
