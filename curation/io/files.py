@@ -8,8 +8,8 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
@@ -24,7 +24,7 @@ from pairsift.schemas.errors import PairsiftError, first_line
 Span = tuple[int, int | None]
 
 _TEMPORARY_FILE = re.compile(r"\..*[0-9a-f]{32}\.draft")
-_SPANS_AT_A_TIME, _MOVES_AT_A_TIME = 256, 32
+_SPANS_AT_A_TIME, _MOVES_AT_A_TIME, _FLUSHES_AT_A_TIME = 256, 32, 8
 _CONDITIONAL_WRITE_TRIES = 6
 # The coarsest file system, FAT, keeps times to this.
 _CLOCK_TICK_SECONDS = 2
@@ -149,6 +149,16 @@ def remove_tree(folder: Path) -> None:
 def flush(path: Path) -> None:
     with path.open("rb") as file:
         os.fsync(file.fileno())
+
+
+@contextmanager
+def flushing() -> Iterator[Callable[[Path], None]]:
+    """Files that are handed over are on the disk when the block ends. Their writer does not wait for each."""
+    with ThreadPoolExecutor(_FLUSHES_AT_A_TIME) as pool:
+        flushes: list[Future[None]] = []
+        yield lambda path: None if is_remote(path) else flushes.append(pool.submit(flush, path))
+        for each in flushes:
+            each.result()
 
 
 def copy_file(source: Path, target: Path) -> None:

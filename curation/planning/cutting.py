@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import file_sizes
+from pairsift.curation.io.files import file_sizes, flushing
 from pairsift.curation.io.read_cache import caching_remote_reads
 from pairsift.curation.io.shuffle import Shuffler, grouped
 from pairsift.curation.io.tables import concatenated, conform, widen
@@ -60,11 +61,11 @@ class Cutter:
 
     def cut(self, number: int, source: Source, tables: Iterable[pa.Table], first_row: int = 0) -> Cut:
         cut, schema, written = Cut(), pa.schema([]), None
-        with reading(source.path), ThreadPoolExecutor(1) as writer:
+        with _writing(), flushing() as flush_later, reading(source.path), ThreadPoolExecutor(1) as writer:
             for shard in _sliced(tables, self.shard_size):
                 shard = as_planned(shard, first_row + cut.rows, self.known_columns, source)
                 _wait(written)
-                written = writer.submit(write_plan_file, shard, self.path(number, cut.shards))
+                written = writer.submit(write_plan_file, shard, self.path(number, cut.shards), flush_later)
                 cut.shards, cut.rows = cut.shards + 1, cut.rows + len(shard)
                 cut.uncaptioned += count_uncaptioned(shard)
                 cut.own_ids.update(columns_that_may_collide(shard))
@@ -143,9 +144,14 @@ def as_planned(shard: pa.Table, first_row: int, known: pa.Schema, source: Source
 
 
 def _wait(written: Future[None] | None) -> None:
-    if written is None:
-        return
+    if written:
+        with _writing():
+            written.result()
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
     try:
-        written.result()
+        yield
     except OSError as error:  # not a fault of the input that is being read
         raise PairsiftError(f"Cannot write the plan: {first_line(error)}. Free some space and run again.") from None

@@ -1,6 +1,6 @@
 """Reading and writing a folder's plan."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import pyarrow as pa
@@ -35,14 +35,14 @@ def read_positions(path: Path) -> list[int]:
     return positions
 
 
-def write_positions(folder: OutputFolder, positions: Iterable[int], path: Path) -> None:
-    write_plan(folder, pa.table({"position": pa.array(sorted(positions), pa.int64())}), path)
+def positions_table(positions: Iterable[int]) -> pa.Table:
+    return pa.table({"position": pa.array(sorted(positions), pa.int64())})
 
 
 def add_stale(folder: OutputFolder, shard: int, positions: Iterable[int]) -> None:
     """Have a shard written again, and those rows redone. Call it before changing the plan, in case the run dies."""
     path = folder.stale_path(shard)
-    write_positions(folder, {*positions, *read_positions(path)}, path)
+    write_plan(folder, positions_table({*positions, *read_positions(path)}), path)
 
 
 def stale_shards(folder: OutputFolder) -> set[int]:
@@ -62,6 +62,9 @@ def write_plan(folder: OutputFolder, rows: pa.Table, path: Path) -> None:
     write_plan_file(rows, path)
 
 
-def write_plan_file(rows: pa.Table, path: Path) -> None:
-    with atomic_write(path) as temporary:
+def write_plan_file(rows: pa.Table, path: Path, flush_later: Callable[[Path], None] | None = None) -> None:
+    """Only a file that the manifest does not count yet may be flushed later."""
+    with atomic_write(path, durable=not flush_later) as temporary:
         write_parquet(rows, temporary, use_dictionary=False, write_statistics=False)
+    if flush_later:
+        flush_later(path)

@@ -2,12 +2,20 @@
 
 from functools import partial
 
+from pairsift.curation.io.files import flushing
 from pairsift.curation.io.key_history import KeyHistory
 from pairsift.curation.io.shared_keys import Shards, by_shard, judge_shared_keys, key_columns, later_rows, shard_groups
 from pairsift.curation.io.shuffle import Bucket, Shuffler
 from pairsift.curation.planning.ids import REPEAT_TEXT
-from pairsift.curation.planning.plan_files import add_stale, query_plan, read_positions, write_positions
+from pairsift.curation.planning.plan_files import (
+    add_stale,
+    positions_table,
+    query_plan,
+    read_positions,
+    write_plan_file,
+)
 from pairsift.curation.store.folder import OutputFolder
+from pairsift.curation.store.locking import require_lease
 from pairsift.schemas.manifest import Manifest
 
 _COLUMNS = ["uid", "image_id", "caption_id", "url", "mark", "caption", "reason"]
@@ -29,12 +37,13 @@ def find_repeats(
 
 def _record(folder: OutputFolder, first_new: int, in_all: bool, task: tuple[Shards, Bucket]) -> None:
     repeats = by_shard(task[1].read())
-    for shard in (shard for shard in task[0] if in_all or shard >= first_new):
-        path, positions = (
-            folder.repeats_path(shard),
-            set(repeats[shard]["position"].to_pylist() if shard in repeats else ()),
-        )
-        if changed := positions ^ set(read_positions(path) if shard < first_new else ()):
-            if shard < first_new:
+    require_lease(folder.state)
+    with flushing() as flush_later:
+        for shard in task[0]:
+            path = folder.repeats_path(shard)
+            positions = set(repeats[shard]["position"].to_pylist() if shard in repeats else ())
+            if shard >= first_new and positions:
+                write_plan_file(positions_table(positions), path, flush_later)
+            elif shard < first_new and in_all and (changed := positions ^ set(read_positions(path))):
                 add_stale(folder, shard, changed)
-            write_positions(folder, positions, path)
+                write_plan_file(positions_table(positions), path)

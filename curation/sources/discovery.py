@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import arrow_input, checksum, expand, location
+from pairsift.curation.io.files import arrow_input, checksum, expand, is_remote, location
 from pairsift.curation.io.text_lines import format_suffix
 from pairsift.curation.io.workbooks import WORKBOOK_SUFFIXES
 from pairsift.curation.sources.archives import Archive
@@ -34,7 +34,8 @@ from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.manifest import InputRecord
 from pairsift.schemas.options import InputOptions
 
-_FILES_AT_A_TIME = 8
+# Each may hold 200 MB of Parquet pages, so only those in a store, which mostly wait, are opened side by side.
+_REMOTE_FILES_AT_A_TIME = 3
 # The top-level names in a download or a dataset.
 _WRITTEN = re.compile(
     r"\d{5,}(\.tar|\.parquet|_stats\.json)?"
@@ -153,8 +154,8 @@ class _Opener:
                 name = storable(prefix + path.relative_to(base or path.parent).as_posix())
                 return self._open(path.absolute(), name)  # a worker has another current folder
 
-        with ThreadPoolExecutor(_FILES_AT_A_TIME) as pool:
-            return list(filter(None, pool.map(open_one, paths)))
+        with ThreadPoolExecutor(_REMOTE_FILES_AT_A_TIME) as pool:
+            return list(filter(None, (pool.map if any(map(is_remote, paths)) else map)(open_one, paths)))
 
     def _open(self, path: Path, name: str) -> Source:
         suffix, options = format_suffix(path), self._options
