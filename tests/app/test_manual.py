@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -20,7 +21,9 @@ from pairsift.curation.verification.work_queue import WorkQueue
 from pairsift.schemas.verification import AnnotationOptions
 from tests.support.annotators import Crowd, right_answer
 from tests.support.commands import run, serving
+from tests.support.crawls import wat_page, write_crawl
 from tests.support.data import CAPTIONS, CAT, photo
+from tests.support.embeddings import import_short, write_part
 
 ROOT = Path(__file__).parents[2]
 
@@ -128,3 +131,24 @@ def test_stored_columns_open_whole(tmp_path):
     assert pairsift.score(dataset, "phash").computed == 0
     assert pairsift.score(dataset, "phash", replace=True).computed == 5
     assert pairsift.sql(dataset, query) == stored
+
+
+def test_stored_lists_are_added_to(tmp_path):
+    lists = shutil.copytree(ROOT / "tests/fixtures/v3/lists", tmp_path / "lists")
+    page = wat_page("http://a.test/", [("0.jpg", "picture 0"), ("new.jpg", "new")])
+    summary = pairsift.extract(write_crawl(tmp_path / "a.wat", [page]), lists)
+    assert (summary.files, summary.kept, summary.rejects, summary.lists) == (2, 4, {"repeat": 1}, 2)
+
+
+def test_a_stored_index_in_parts_and_stored_keys_open_whole(tmp_path):
+    dataset = shutil.copytree(ROOT / "tests/fixtures/v3/dataset", tmp_path / "dataset")
+    assert pairsift.check(dataset).ok
+    pairs, gallery = pairsift.open(dataset).to_table(["url", "image_embedding"])[::100], pairsift.Gallery(dataset)
+    vectors = np.array(pairs["image_embedding"].to_pylist())
+    found = gallery.search_vectors(vectors, "images", 1)
+    assert [hits[0]["url"] for hits in found] == pairs["url"].to_pylist()
+    assert gallery.ranker.searcher("images").unindexed_shards == []
+    for path in dataset.glob("plan/*.parquet"):  # so only the keys can show the repeats
+        path.write_bytes(b"")
+    again = write_part(tmp_path / "again", 0, vectors[:2], url=["http://a.test/0/0", "http://a.test/new"])
+    assert import_short(again, dataset).rejects == {"repeat": 1}

@@ -13,11 +13,11 @@ from aiohttp.web import Response, StreamResponse
 import pairsift
 from pairsift import PairsiftError
 from pairsift.cli import main
-from pairsift.curation.crawl import crawl_files, gzip_members, mixing
-from pairsift.pipelines import extract as pipeline
+from pairsift.curation.crawl import crawl_files, gzip_members
 from tests.support.crawls import members, record, warc_page, wat_page, write_crawl
 from tests.support.data import CAT, small_jpeg
 from tests.support.kills import call_until
+from tests.support.small_tasks import in_small_tasks
 
 PAGE = "https://a.test/dir/page.html"
 
@@ -196,18 +196,12 @@ def crawl(tmp_path):
     return tmp_path / "crawl"
 
 
-def test_each_pair_comes_once_and_hosts_are_mixed_whatever_the_workers(crawl, tmp_path, monkeypatch):
-    for module, name, value in [
-        (pipeline, "BYTES_IN_TASK", 1),
-        (mixing, "BYTES_IN_TASK", 1),
-        (mixing, "ROWS_IN_LIST", 100),
-    ]:
-        monkeypatch.setattr(module, name, value)
-    summary = pairsift.extract(crawl, tmp_path / "two", workers=2)
+def test_each_pair_comes_once_and_hosts_are_mixed_whatever_the_workers(crawl, tmp_path):
+    summary = in_small_tasks(pairsift.extract, crawl, tmp_path / "two", workers=2)
     assert (summary.kept, summary.rejects, summary.lists, summary.files) == (250, {"repeat": 150}, 4, 4)
     assert numbers_in(tmp_path / "two") == list(range(250))
     assert sum(one == other for one, other in pairwise(url.split("/")[2] for url, *_ in rows(tmp_path / "two"))) < 25
-    pairsift.extract(f"{crawl}/*.gz", tmp_path / "one", workers=1)
+    in_small_tasks(pairsift.extract, f"{crawl}/*.gz", tmp_path / "one", workers=1)
     assert rows(tmp_path / "one") == rows(tmp_path / "two")
 
 

@@ -23,6 +23,7 @@ from tests.support.edits import EDITS, text_card
 from tests.support.embeddings import dataset_of, synthetic
 from tests.support.models import local_model
 from tests.support.peers import captions_in_an_epoch_of_training
+from tests.support.small_tasks import in_small_tasks
 
 PHOTOS = ["astronaut.png", "chelsea.png", "coffee.png", "camera.png"]
 
@@ -86,6 +87,14 @@ def test_exclude_and_split_let_no_copy_through(pool, tmp_path):
     assert set.union(*photos.values()) == set(PHOTOS)
     with pytest.raises(PairsiftError, match="too few different images"):
         pairsift.split(pool, tmp_path / "few", val=0.01)
+
+
+def test_many_tasks_find_the_near_copies_that_one_does(pool, tmp_path):
+    pairsift.select(pool, few := tmp_path / "few", where="url LIKE '%original%' AND source_width < 10")
+    for number, rule in enumerate([{"dedup": True}, {"exclude": few}]):
+        assert pairsift.select(pool, one := tmp_path / f"one-{number}", **rule).kept < 20
+        in_small_tasks(pairsift.select, pool, many := tmp_path / f"many-{number}", **rule)
+        assert table(many, "rejects") == table(one, "rejects")
 
 
 def test_looking_hashes_up_by_their_parts_finds_every_pair_within_31_bits(monkeypatch):

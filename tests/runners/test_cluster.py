@@ -7,7 +7,7 @@ import signal
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pyarrow as pa
 import pytest
@@ -16,11 +16,12 @@ from huggingface_hub.constants import HF_HOME
 
 import pairsift
 from pairsift import PairsiftError
-from pairsift.curation.index import building
 from pairsift.curation.io.files import create_once, location
 from pairsift.curation.store import locking
+from pairsift.runners.dask_session import dask_session
 from tests.support.cluster import dask_cluster, free_port, relay, s3_environment, s3_server
 from tests.support.commands import start
+from tests.support.crawls import wat_page, write_crawl
 from tests.support.data import (
     CAPTIONS,
     CAT,
@@ -33,6 +34,7 @@ from tests.support.data import (
     write_list,
 )
 from tests.support.embeddings import MODEL, import_synthetic, synthetic, write_part
+from tests.support.small_tasks import small_tasks
 from tests.support.web import gated
 
 OPTIONS = {"shard_size": 6, "threshold": 0.2, "allow_private_hosts": True}
@@ -92,7 +94,7 @@ def test_a_cluster_on_s3_keeps_the_same_rows_as_one_worker_though_a_worker_dies(
     assert not (bucket / "out/staging").exists()
 
 
-def test_every_pipeline_runs_on_the_cluster_and_the_store(cluster, bucket, tmp_path, monkeypatch):
+def test_every_pipeline_runs_on_the_cluster_and_the_store(cluster, bucket, tmp_path):
     there = {"scheduler": cluster[0]}
     for number in range(6):
         (bucket / f"photos/in/{number}.png").write_bytes(photo(name := list(CAPTIONS)[number]))
@@ -115,15 +117,52 @@ def test_every_pipeline_runs_on_the_cluster_and_the_store(cluster, bucket, tmp_p
     assert pairsift.check(bucket / "all").pairs == 5
     assert pairsift.eval(bucket / "all")["t2i"]["queries"] == 5
 
-    monkeypatch.setattr(building, "EXACT_UP_TO", 100)
+
+@contextmanager
+def losing_a_worker(client):
+    """It is killed in the middle of a stage, once it holds a task."""
+
+    def kill():
+        wait_until(lambda: any(client.processing().values()))
+        busy = max((tasks := client.processing()), key=lambda address: len(tasks[address]))
+        os.kill(pids[busy], signal.SIGKILL)
+
+    client.wait_for_workers(2, 60)
+    pids = client.run(os.getpid)
+    with ThreadPoolExecutor(1) as pool:
+        killing = pool.submit(kill)
+        yield
+        killing.result()
+
+
+def test_shuffles_on_the_cluster_and_the_store_lose_nothing_with_a_worker(cluster, bucket, tmp_path, monkeypatch):
     images, texts = synthetic(1200, seed=0)
-    for path in write_part(tmp_path / "given", 0, images, texts).glob("*/*"):
+    images[900:1000] = images[:100]
+    for part in range(2):
+        rows = slice(550 * part, 650 + 550 * part)
+        urls = [f"http://a.test/{n}" for n in range(1200)][rows]
+        write_part(tmp_path / "given", part, images[rows], texts[rows], url=urls, caption=urls)
+        page = wat_page("http://a.test", [(url, url) for url in urls])
+        uploaded(write_crawl(tmp_path / f"{part}.wat.gz", [page]), bucket / "crawl")
+    for path in (tmp_path / "given").glob("*/*"):
         uploaded(path, bucket / "given" / path.parent.name)
-    import_synthetic(bucket / "given", bucket / "gallery", **there)
-    assert pairsift.index(bucket / "gallery", only="images", recall=0.8, **there)["images"].kind == "ivf-pq"
+    import_synthetic(tmp_path / "given", tmp_path / "gallery", shard_size=400)
+    pairsift.select(tmp_path / "gallery", tmp_path / "distinct", dedup=True)
+
+    with small_tasks(), dask_session():
+        there = {"scheduler": cluster[0]}
+        assert pairsift.extract(bucket / "crawl", bucket / "lists", repeats="url", **there).kept == 1200
+        with losing_a_worker(cluster[1]):
+            import_synthetic(bucket / "given", bucket / "gallery", shard_size=400, **there)
+        with losing_a_worker(cluster[1]):
+            summary = pairsift.select(bucket / "gallery", bucket / "distinct", dedup=True, **there)
+        assert pairsift.index(bucket / "gallery", only="images", recall=0.8, **there)["images"].kind == "ivf-pq"
+    assert summary.rejects == {"repeat": 100, "near_duplicate": 100}
+    assert pairsift.sql(bucket / "distinct", ROWS) == pairsift.sql(tmp_path / "distinct", ROWS)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another machine"))
-    assert pairsift.Gallery(bucket / "gallery").search_vectors(images[7], "images")[0][0]["url"].endswith("/7")
+    assert pairsift.Gallery(bucket / "gallery").search_vectors(images[707], "images")[0][0]["url"].endswith("/707")
     assert pairsift.check(bucket / "gallery").ok
+    assert not any((bucket / name / "staging").exists() for name in ("gallery", "distinct", "lists/.pairsift"))
 
 
 @pytest.mark.parametrize("fault", ["driver killed", "store away"])

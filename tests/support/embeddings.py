@@ -1,6 +1,7 @@
 """Synthetic embeddings in clip-retrieval's layout, shaped like CLIP's: captions lie away from their images."""
 
 import json
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -62,3 +63,11 @@ def coco_like(folder, labels, dimensions=512):
     vectors = [stored[f"{side}_embedding"].combine_chunks().flatten().to_numpy() for side in ("image", "text")]
     images, texts = (side.reshape(-1, dimensions).astype(np.float32) for side in vectors)
     return dataset, (image_ids, images[np.unique(owners, return_index=True)[1]]), (captions, texts)
+
+
+def import_short(folder, output, **options):
+    """As if the model gave vectors of 32 numbers, which keeps a fixture small."""
+    checkpoint = embeddings.find_checkpoint(MODEL)
+    record = checkpoint.record.model_copy(update={"config": checkpoint.record.config | {"embed_dim": 32}})
+    with mock.patch.object(embeddings, "find_checkpoint", lambda _: SimpleNamespace(record=record)):
+        return import_synthetic(folder, output, shard_size=300, **options)
