@@ -6,10 +6,12 @@ import time
 
 import numpy as np
 import pyarrow.parquet as pq
+import requests
 
 import pairsift
 from benchmarks import galleries
 from benchmarks.harness import PAIRSIFT, arguments, fresh, report, timed
+from tests.support.commands import serving
 from tests.support.embeddings import import_synthetic, write_part
 
 _COPY = """import duckdb, sys
@@ -31,15 +33,32 @@ def simulated_dataset(options, folder, shard_size=10_000):
     fresh(folder / "given")
 
 
+def over_http(dataset):
+    started = time.monotonic()
+    with serving("serve", dataset) as (address, _):
+        figures, api = {"start_seconds": round(time.monotonic() - started, 1)}, address.partition("?")[0] + "api"
+        for name, route in [("info", "info"), ("search", "search?text=a+dog"), ("rejects", "rejects")]:
+            answers = [requests.get(f"{api}/{route}") for _ in range(5)]
+            answers[0].raise_for_status()
+            times = [round(1000 * answer.elapsed.total_seconds()) for answer in answers]
+            figures[f"{name}_ms"] = {"first": times[0], "later": sorted(times[1:])[2]}
+    return figures
+
+
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000, help="a multiple of 50,000, or 0 for the demo")
-    parser.add_argument("--only", help="run the steps whose names hold this")
+    parser.add_argument("--shards", type=int, help="by default, one for each 10,000 rows")
+    parser.add_argument("--only", nargs="+", help="run only these commands")
     options = parser.parse_args()
-    folder, log = options.work / f"commands-{options.rows}", options.work / "log"
+    folder, log = (
+        options.work / "-".join(map(str, ["commands", options.rows, *filter(None, [options.shards])])),
+        options.work / "log",
+    )
     dataset, out = folder / "dataset", folder / "out"
     if not dataset.exists():
-        simulated_dataset(options, folder) if options.rows else pairsift.demo(folder)
+        size = options.rows // options.shards if options.shards else 10_000
+        simulated_dataset(options, folder, size) if options.rows else pairsift.demo(folder)
     first = pq.read_table(dataset / "pairs/00000.parquet", columns=["image_id", "caption_id", "url"])
     pq.write_table(first[:500].drop_columns("url"), known := folder / "known.parquet")
     (folder / "takedowns.txt").write_text(first["url"][-1].as_py())
@@ -59,7 +78,7 @@ def main():
         "remove, preview": ("remove", [dataset, folder / "takedowns.txt"], {}),
     } | ({} if options.rows else {"eval": ("eval", [dataset], {})})
     for name, (command, words, given) in steps.items():
-        if options.only and options.only not in name:
+        if options.only and command not in options.only:
             continue
         flags = [
             word for key, value in given.items() for word in (f"--{key.replace('_', '-')}", value) if word is not True
@@ -81,6 +100,8 @@ def main():
                 "DuckDB COPY", **timed([sys.executable, "-c", _COPY, dataset, out / "copy.parquet"], log=log)._asdict()
             )
     fresh(out)
+    if "serve" in (options.only or ["serve"]):
+        report("serve", **over_http(dataset))
 
 
 if __name__ == "__main__":

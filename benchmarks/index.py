@@ -39,8 +39,8 @@ def measured(search, queries, truth):
     return {"recall": round(float(recall), 4), "queries_per_second": round(speed, 1)}
 
 
-def ours(dataset, queries, truth, log):
-    timing = timed([PAIRSIFT, "index", dataset, "--only", "images", "--rebuild"], log=log)
+def ours(dataset, target, queries, truth, log):
+    timing = timed([PAIRSIFT, "index", dataset, "--only", "images", "--rebuild", "--recall", target], log=log)
     built = json.loads((dataset / "index/images.json").read_text())
     with (dataset / "index" / built["build"] / "vectors.f16").open("rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -58,7 +58,7 @@ def ours(dataset, queries, truth, log):
         "rescoring_mb": built["rescoring_bytes"] / 1e6,
     }
     report(
-        "pairsift",
+        f"pairsift --recall {target}",
         kind=built["kind"],
         build=timing,
         **sizes,
@@ -106,24 +106,22 @@ def autofaiss(options, embeddings, folder, vectors, queries, truth):
         report(f"autofaiss, top {depth} rescored", **measured(search, queries[:500], truth))
 
 
-def hnsw(vectors, queries, truth, recall):
+def hnsw(vectors, queries, truth, recalls):
     """Half-precision vectors, which are faster than float32, and the least efSearch that matches our recall."""
     started = time.monotonic()
     index = faiss.IndexHNSWSQ(vectors.shape[1], faiss.ScalarQuantizer.QT_fp16, 32, faiss.METRIC_INNER_PRODUCT)
     index.train(vectors[:1000].astype(np.float32))
     index.add(vectors.astype(np.float32))
     seconds = round(time.monotonic() - started, 1)
-    for effort in np.geomspace(16, 8192, 37).astype(int).tolist():
-        index.hnsw.efSearch = effort
-        found = index.search(queries[:1000], 10)[1]
-        if np.mean([np.isin(true, ids).mean() for ids, true in zip(found, truth, strict=False)]) >= recall:
-            break
-    report(
-        "HNSW32",
-        build_seconds=seconds,
-        ef_search=effort,
-        **measured(lambda query: index.search(query, 10)[1][0], queries[:1000], truth),
-    )
+    efforts = iter(np.geomspace(16, 8192, 37).astype(int).tolist())
+    for recall in sorted(recalls):
+        for effort in efforts:
+            index.hnsw.efSearch = effort
+            found = index.search(queries[:1000], 10)[1]
+            if np.mean([np.isin(true, ids).mean() for ids, true in zip(found, truth, strict=False)]) >= recall:
+                break
+        figures = measured(lambda query: index.search(query, 10)[1][0], queries[:1000], truth)
+        report(f"HNSW32 at {recall}", build_seconds=seconds, ef_search=index.hnsw.efSearch, **figures)
 
 
 def over_http(name, command, texts, options):
@@ -163,7 +161,7 @@ def over_http(name, command, texts, options):
             client = f"""from clip_retrieval.clip_client import ClipClient
 client = ClipClient("http://127.0.0.1:{PORT}/knn-service", "gallery", num_images=3)
 print("ClipClient:", len(client.query(text="a dog")), len(client.query(image="{photo}")))"""
-            if name == "pairsift serve" and not options.only_ours:
+            if name == "pairsift serve" and not (options.only_ours or options.only_hnsw):
                 subprocess.run([peer(options.peers, "python"), "-c", client], check=True)
         finally:
             server.terminate()
@@ -192,9 +190,13 @@ def main():
     parser.add_argument(
         "--vectors", type=int, default=1_000_000, help="2500 is the real gallery; any other is simulated"
     )
+    parser.add_argument("--recalls", type=float, nargs="+", default=[0.95], help="the last one's index is served")
+    parser.add_argument("--unseen", action="store_true", help="simulate from the training photos alone")
+    parser.add_argument("--only-hnsw", action="store_true", help="skip the other peers")
     options = parser.parse_args()
     real, train, test = galleries.flickr8k(options.data, options.work)
-    folder, log = options.work / f"gallery-{options.vectors}", options.work / "log"
+    real = real[np.unique(train.image)] if options.unseen else real
+    folder, log = options.work / f"gallery-{options.vectors}{'-unseen' * options.unseen}", options.work / "log"
     embeddings, dataset = folder / "embeddings", folder / "dataset"
     if not dataset.exists():
         galleries.write_embeddings(fresh(embeddings), real, train, options.vectors)
@@ -208,10 +210,11 @@ def main():
     queries, texts = np.stack(test.text_embedding).astype(np.float32), test.caption.tolist()
     truth = scan(vectors, queries, 10)[1]
     report("gallery", vectors=len(vectors), simulated=len(vectors) != len(real))
-    recall = ours(dataset, queries, truth, log)
+    recalls = [min(0.995, ours(dataset, target, queries, truth, log)) for target in options.recalls]
     over_http("pairsift serve", [PAIRSIFT, "serve", dataset, "--port", PORT], texts, options)
     if not options.only_ours:
-        hnsw(vectors, queries, truth, min(recall, 0.995))
+        hnsw(vectors, queries, truth, recalls)
+    if not options.only_ours and not options.only_hnsw:
         autofaiss(options, embeddings, fresh(folder / "autofaiss"), vectors, queries, truth)
         over_http("clip-retrieval back", back_command(options, embeddings, folder / "autofaiss"), texts, options)
 
