@@ -14,7 +14,7 @@ from typing import Any
 
 from pairsift.runners.execution import run_with
 from pairsift.runners.transforms import ForEach
-from pairsift.runners.workers import Work, end_run
+from pairsift.runners.workers import Packed, Work, end_run
 from pairsift.schemas.errors import PairsiftError, first_line, is_storage_error
 
 # Each worker of our own cluster has this many threads, and a task takes as many as its stage's overlap leaves it.
@@ -26,7 +26,7 @@ class _Cluster:
         self._scratch = scratch
         self._own: Any = None
 
-    def run(self, work: Work, tasks: list[bytes], overlap: int, is_last: bool) -> None:
+    def run(self, work: Work, tasks: list[Packed], overlap: int, is_last: bool) -> None:
         import dask
         from apache_beam.runners.dask.dask_runner import DaskRunner
 

@@ -9,15 +9,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import replace
-from functools import partial
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pairsift.runners.workers import Packed, Work
 from pairsift.schemas.errors import PairsiftError
-
-if TYPE_CHECKING:
-    from pairsift.runners.workers import Work
 
 
 class DaskSession:
@@ -27,15 +23,13 @@ class DaskSession:
         self._driver: subprocess.Popen[bytes] | None = None
         self._stack = ExitStack()
 
-    def run(self, work: "Work", tasks: Sequence[Any], overlap: int, is_last: bool) -> None:
+    def run(self, work: Work, tasks: Sequence[Any], overlap: int, is_last: bool) -> None:
         """Only workers unpickle the work, so the process between imports none of it."""
         driver = self._driver = self._driver or self._start()
         assert driver.stdin
         assert driver.stdout
         try:
-            function = partial(_perform, pickle.dumps(work.function))
-            packed = replace(work, function=function, setup=work.setup and partial(_call, pickle.dumps(work.setup)))
-            pickle.dump((packed, list(map(pickle.dumps, tasks)), overlap, is_last), driver.stdin)
+            pickle.dump((work.packed(), list(map(Packed.of, tasks)), overlap, is_last), driver.stdin)
             driver.stdin.flush()
             if problem := pickle.load(driver.stdout):
                 raise problem
@@ -59,14 +53,6 @@ class DaskSession:
         command = [sys.executable, "-P", quiet, "-m", "pairsift.runners.dask_driver", scratch]
         pipes = subprocess.PIPE
         return self._stack.enter_context(subprocess.Popen(command, stdin=pipes, stdout=pipes, start_new_session=True))
-
-
-def _call(function: bytes, *arguments: object) -> Any:
-    return pickle.loads(function)(*arguments)
-
-
-def _perform(function: bytes, task: bytes, *resources: object) -> None:
-    _call(function, pickle.loads(task), *resources)
 
 
 _current = ContextVar[DaskSession | None]("dask session", default=None)

@@ -1,11 +1,12 @@
 """What a task is given in the process that runs it: cores, a number on its machine, and what its run's tasks share."""
 
+import pickle
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from threadpoolctl import threadpool_limits
@@ -26,13 +27,31 @@ Setup = Callable[[int, int], Closeable]
 
 
 @dataclass(frozen=True)
+class Packed:
+    """A value that only a worker unpickles."""
+
+    pickled: bytes
+
+    @classmethod
+    def of(cls, value: object) -> "Packed":
+        return cls(pickle.dumps(value))
+
+
+def _unpacked(value: Any) -> Any:
+    return pickle.loads(value.pickled) if isinstance(value, Packed) else value
+
+
+@dataclass(frozen=True)
 class Work:
     """What each worker of a run is sent."""
 
-    function: Callable[..., None]
-    setup: Setup | None
+    function: Callable[..., None] | Packed
+    setup: Setup | Packed | None
     placement: Placement
     run: str
+
+    def packed(self) -> "Work":
+        return replace(self, function=Packed.of(self.function), setup=self.setup and Packed.of(self.setup))
 
 
 class Worker:
@@ -40,6 +59,8 @@ class Worker:
 
     def __init__(self, work: Work) -> None:
         self._work, (self._cores, self._number) = work, _cores_and_number(work.placement, work.run)
+        # This imports the work's libraries, which must be loaded before their threads can be limited.
+        self._function, self._setup = _unpacked(work.function), _unpacked(work.setup)
         self._resources: list[Closeable] = []
         self._opening, self._closed = threading.Lock(), False
         self._counting, self._under_way, self._thread_limits = threading.Lock(), 0, ExitStack()
@@ -49,13 +70,13 @@ class Worker:
         with self._opening:
             if self._closed:
                 raise CancelledError
-            if self._work.setup and not self._resources:
-                self._resources = [self._work.setup(self._cores, self._number)]
+            if self._setup and not self._resources:
+                self._resources = [self._setup(self._cores, self._number)]
             return self._resources
 
     def perform(self, task: Any) -> None:
         with self._counted():
-            self._work.function(task, *self.resources())
+            self._function(_unpacked(task), *self.resources())
 
     @contextmanager
     def _counted(self) -> Iterator[None]:
