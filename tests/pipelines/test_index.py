@@ -11,7 +11,7 @@ import pytest
 
 import pairsift
 from pairsift import Gallery, PairsiftError
-from pairsift.curation.index import building, clustering, codec, encoding, filtering, parts
+from pairsift.curation.index import building, codec, encoding, filtering, parts
 from pairsift.curation.store import column_cache
 from tests.support.data import CAT, COFFEE, dataset_rows, outcomes, small_jpeg, table, write_list
 from tests.support.embeddings import MODEL, import_synthetic, synthetic, write_part
@@ -187,7 +187,6 @@ def test_recall_one_is_exact_search(dataset):
 
 def test_plain_ivf_and_encoding_on_dask_workers(dataset, monkeypatch):
     monkeypatch.setattr(building, "index_specs", lambda *size: codec.index_specs(*size)[-1:])
-    monkeypatch.setattr(clustering, "COMPARISONS_IN_TASK", 5_000_000)
     assert pairsift.index(dataset, only="images", rebuild=True, workers=2)["images"].kind == "ivf"
     assert recall(Gallery(dataset).search_vectors(UNSEEN_TEXTS), nearest(UNSEEN_TEXTS, IMAGES)) >= 0.94
 

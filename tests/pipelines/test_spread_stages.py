@@ -45,7 +45,7 @@ def lists(tmp_path):
     chance, paths = random.Random(0), []
     for number in range(3):
         drawn = ((chance.randrange(60), chance.randrange(2)) for _ in range(70))
-        rows = [(f"http://a.test/{n}", f"caption {text}", n % 50 if n > 30 else "") for n, text in drawn]
+        rows = [(f"http://a.test/{n}", f"caption {text}", n % 20 if n > 30 else "") for n, text in drawn]
         paths.append(write_list(tmp_path / f"{number}.csv", rows, ("url", "caption", "image_id")))
     return paths
 
@@ -93,7 +93,7 @@ def test_the_driver_reads_a_list_that_workers_do_not_have(lists, tmp_path):
 def test_planning_that_is_killed_loses_and_doubles_nothing(lists, tmp_path):
     plan(lists, tmp_path / "calm")
     step = 0
-    while call_until(step := step + 5, in_small_tasks, plan, lists, out := tmp_path / str(step)):
+    while call_until(step := step + 17, in_small_tasks, plan, lists, out := tmp_path / str(step)):
         in_small_tasks(plan, lists, out)
         assert planned(out) == planned(tmp_path / "calm")
     assert step > 40

@@ -94,6 +94,7 @@ def test_a_cluster_on_s3_keeps_the_same_rows_as_one_worker_though_a_worker_dies(
     assert not (bucket / "out/staging").exists()
 
 
+@dask_session()
 def test_every_pipeline_runs_on_the_cluster_and_the_store(cluster, bucket, tmp_path):
     there = {"scheduler": cluster[0]}
     for number in range(6):
