@@ -11,7 +11,7 @@ import requests
 import pairsift
 from benchmarks import galleries
 from benchmarks.harness import PAIRSIFT, arguments, fresh, report, timed
-from tests.support.commands import serving
+from tests.support.commands import serving, without_progress
 from tests.support.embeddings import import_synthetic, write_part
 
 _COPY = """import duckdb, sys
@@ -87,7 +87,7 @@ def main():
         timing = timed(
             [PAIRSIFT, *command.split(), *words, *flags, "--json", *["--dry-run"] * (command == "remove")], log=log
         )
-        printed, figures = json.loads(log.read_text()), timing._asdict()
+        printed, figures = json.loads(without_progress(log.read_text())), timing._asdict()
         figures |= {key: printed[key] for key in ("rejects", "candidates") if key in printed}
         if timing.seconds < 10:  # otherwise start-up is the only difference
             fresh(out)
