@@ -6,11 +6,14 @@ from typing import Any
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from pairsift.curation.filters.conditions import ROW_ID, Roles, numbers_from_text, rows_where
+from pairsift.curation.io.scratch import scratch_folder
 from pairsift.curation.io.sql import connect, literal_paths, quoted, quoted_text
 from pairsift.curation.store.columns import PAIR_HASH, AddedColumns
+from pairsift.curation.store.dataset_layout import shard_schemas
 from pairsift.curation.store.snapshot import ROW_BITS, Snapshot
 from pairsift.curation.store.source_columns import stored_schema
 from pairsift.schemas.errors import PairsiftError
@@ -73,15 +76,21 @@ def _scan(connection: duckdb.DuckDBPyConnection, dataset: Snapshot, part: str, w
     paths = literal_paths(connection, (getattr(dataset.stored(shard), part) for shard in shards))
     mixed = len(manifest.inputs) > 1 or any(record.address for record in manifest.inputs)
     listing, schema = ", ".join(map(quoted_text, paths)), stored_schema(manifest)
-    files = f"read_parquet([{listing}], union_by_name = {mixed}, hive_partitioning = false)"
-    # An input none of whose rows is in these files still has its columns.
-    present = connection.sql(f"FROM {files}").columns if mixed and schema else schema.names
-    absent = "".join(f", NULL AS {quoted(name)}" for name in schema.names if name not in present)
-    numeric = {name for record in manifest.inputs for name in record.numeric_text_columns if name in present}
+    # Shards from before an append may lack columns. `union_by_name` would open every file each time a view is named.
+    columns = f"schema = {_schema_map(connection, shard_schemas(schema)[part == 'rejects'])}, " if mixed else ""
+    files = f"read_parquet([{listing}], {columns}hive_partitioning = false)"
+    numeric = {name for record in manifest.inputs for name in record.numeric_text_columns}
     row_id = f"(file_index::BIGINT << {ROW_BITS}) + file_row_number"
-    return (
-        f"SELECT {numbers_from_text(schema, numeric if with_numbers else ())}{absent}, {row_id} AS row_id FROM {files}"
-    )
+    return f"SELECT {numbers_from_text(schema, numeric if with_numbers else ())}, {row_id} AS row_id FROM {files}"
+
+
+def _schema_map(connection: duckdb.DuckDBPyConnection, schema: pa.Schema) -> str:
+    """SQL that gives `read_parquet` its columns by name, with nulls for those that a file lacks."""
+    with scratch_folder() as scratch:  # DuckDB gives some types another meaning in Arrow, and refuses others
+        pq.write_table(schema.empty_table(), empty := scratch / "empty.parquet")
+        types = connection.read_parquet(literal_paths(connection, [empty]), hive_partitioning=False).types
+    fields = zip(map(quoted_text, schema.names), (quoted_text(str(kind)) for kind in types), strict=True)
+    return "MAP {" + ", ".join(f"{n}: {{name: {n}, type: {kind}, default_value: NULL}}" for n, kind in fields) + "}"
 
 
 def roles_of(dataset: Snapshot) -> Roles:

@@ -1,10 +1,13 @@
 """One condition gives the same rows in every command that takes one."""
 
+import duckdb
+import pyarrow as pa
 import pytest
 
 import pairsift
 from pairsift import PairsiftError
 from tests.support.data import CAPTIONS, CAT, downloaded_rows, photo, table, write_list
+from tests.support.embeddings import import_synthetic, synthetic, write_part
 
 HEADER = ("path", "TEXT", "Stars", "width", "row_id", "my note")
 ROWS = [(name, caption, n, 10 * n, 5 - n, "ab"[n % 2]) for n, (name, caption) in enumerate(CAPTIONS.items())]
@@ -70,3 +73,21 @@ def test_own_names_do_not_change_a_query_that_has_no_need_of_them(dataset, tmp_p
 def test_a_mistake_names_the_columns(dataset, condition):
     with pytest.raises(PairsiftError, match=r"^--where does not work: .* stars, source_width, "):
         pairsift.search(dataset, CAT, where=condition)
+
+
+def test_an_appended_inputs_columns_of_any_type_are_null_in_earlier_shards(tmp_path):
+    columns = {
+        "it's": pa.array([1.5], pa.float32()).cast(pa.float16()),
+        "waited": pa.array([3], pa.duration("s")),
+        "seen": pa.array([0], pa.timestamp("ms")),
+        "boxes": [[[0.5, 1.0]]],
+        "nothing": [[]],
+        "owner": [{"Full name": "Ann", "tags": ["a"]}],
+        "counts": pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int32())),
+    }
+    for number, own in enumerate([{}, columns]):
+        import_synthetic(write_part(tmp_path / str(number), number, *synthetic(1, number), **own), tmp_path / "out")
+    found = pairsift.sql(tmp_path / "out", "FROM pairs ORDER BY key")
+    plain = duckdb.sql(f"FROM read_parquet('{tmp_path}/out/pairs/*.parquet', union_by_name = true) ORDER BY key")
+    assert found.to_pylist() == plain.to_arrow_table().to_pylist()
+    assert found["source_it's"].to_pylist() == [None, 1.5]
