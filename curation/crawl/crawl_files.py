@@ -10,13 +10,14 @@ import urllib.error
 import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 from pairsift.curation.fetch.opt_outs import AGENT
 from pairsift.curation.io.errors import reading
 from pairsift.curation.io.files import expand, is_remote, local_copy, location
 from pairsift.curation.io.scratch import scratch_folder
+from pairsift.curation.io.text_lines import format_suffix
 from pairsift.curation.sources.sheets import read_lines
 from pairsift.schemas.errors import PairsiftError, first_line
 
@@ -103,7 +104,7 @@ def _name_of(address: str) -> str:
 
 
 def _suffix_of(address: str) -> str:
-    return PurePosixPath(_name_of(address).lower().removesuffix(".gz")).suffix
+    return format_suffix(Path(_name_of(address)))
 
 
 def _files_at(given: str) -> Iterator[str]:

@@ -4,9 +4,7 @@ import glob
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import duckdb
 
@@ -48,10 +46,6 @@ def sparing_memory(connection: duckdb.DuckDBPyConnection, rows: int) -> Iterator
 def connect_sealed(threads: int = 1) -> duckdb.DuckDBPyConnection:
     """For expressions over tables in memory. It can reach no file and no network."""
     return duckdb.connect(config={"enable_external_access": False, "threads": threads})
-
-
-def streamed_rows(result: duckdb.DuckDBPyConnection) -> Iterator[tuple[Any, ...]]:
-    return chain.from_iterable(iter(lambda: result.fetchmany(100_000), []))
 
 
 def quoted(name: str) -> str:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pairsift.curation.index.exact import Floats, scan, widened
 from pairsift.curation.index.items import Positions
 from pairsift.curation.io.shuffle import Bucket, Shuffler
-from pairsift.curation.io.tables import matrix_column, matrix_of
+from pairsift.curation.io.tables import first_occurrences, matrix_column, matrix_of
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views
 from pairsift.curation.subsets.hash_search import Hashes, close_pairs, close_pairs_within, hash_groups, hashes_of
@@ -60,7 +60,7 @@ def find_copies(
 def _links(dataset: Snapshot, rule: NearCopyRule, proposals: tuple[Bucket, ...]) -> pa.Table:
     """The proposed pairs that are near-copies, each with the row id of its `crop`, or -1."""
     twins = proposals[0].read().sort_by([("cosine", "descending"), ("twin", "descending")])
-    twins = twins.take(np.unique(row_ids_in(twins), return_index=True)[1])
+    twins = twins.take(first_occurrences(twins["row_id"]))
     pairs = [np.column_stack([row_ids_in(rows), rows["twin"]]) for rows in (twins, *map(Bucket.read, proposals[1:]))]
     distinct, cosines = _distinct(np.sort(np.concatenate(pairs), axis=1), twins["cosine"].to_numpy())
     alike, cropped = np.ones(len(distinct), bool), np.full(len(distinct), -1, np.int8)
