@@ -265,6 +265,8 @@ def test_more_results_survive_back_and_a_failure_and_their_end_is_told(page, lar
         page.click("#pairs-more button")
     page.locator("#results .like").nth(230).click()
     expect(captions(page)).to_have_count(48)
+    # A scroll may end after Back, while the earlier list is still on its way.
+    page.evaluate("addEventListener('popstate', () => dispatchEvent(new Event('scrollend')))")
     page.go_back()
     expect(page.locator("#results .card").nth(230)).to_be_in_viewport()
     expect(captions(page)).to_have_count(240)

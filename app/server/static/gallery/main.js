@@ -31,8 +31,10 @@ function emptyViews() {
   for (const part of document.querySelectorAll(".view [data-filled]")) part.replaceChildren();
 }
 
+const listOf = ({ pair, column, shown, ...state }) => JSON.stringify([state, dataset.version]);
+
 async function showView({ pair, column, ...state }) {
-  const list = JSON.stringify({ ...state, shown: "", version: dataset.version });
+  const list = listOf(state);
   clearProblem();
   byId(state.view).ariaBusy = true;
   try {
@@ -104,7 +106,8 @@ addEventListener(
   },
   { capture: true },
 );
-addEventListener("scrollend", () => onScreen && remember({ scroll: scrollY }));
+// Just after Back, the list on screen is still that of the entry which was left.
+addEventListener("scrollend", () => onScreen && onScreen === listOf(current()) && remember({ scroll: scrollY }));
 addEventListener("popstate", render);
 addEventListener("navigated", ({ detail }) => {
   if (detail.again) delete asked.view;
