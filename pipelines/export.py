@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from pairsift.curation.evaluation.labels import positive_pairs
-from pairsift.curation.io.files import atomic_write_text, location, remove_tree
+from pairsift.curation.io.atomic import atomic_write_text
+from pairsift.curation.io.files import location, remove_tree
 from pairsift.curation.store.claims import claim_folder
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views

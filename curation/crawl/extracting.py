@@ -15,7 +15,8 @@ from pairsift.curation.crawl.records import DamagedFile, Record, read_records, s
 from pairsift.curation.crawl.wat import wat_page
 from pairsift.curation.fetch.guards import MAX_URL_LENGTH
 from pairsift.curation.filters.rows import RowFilter, apply_filters, caption_filters
-from pairsift.curation.io.files import arrow_input, atomic_write
+from pairsift.curation.io.atomic import atomic_write
+from pairsift.curation.io.files import arrow_input
 from pairsift.curation.io.tables import with_columns
 from pairsift.schemas.crawl import LIST, Counts, ExtractOptions
 from pairsift.schemas.errors import PairsiftError

@@ -5,14 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pairsift.curation.io.files import (
-    atomic_write_text,
-    file_sizes,
-    is_occupied,
-    move_files,
-    remove_tree,
-    temporary_files_in,
-)
+from pairsift.curation.io.atomic import atomic_write_text, move_files, temporary_files_in
+from pairsift.curation.io.files import file_sizes, is_occupied, remove_tree
 from pairsift.curation.planning.resuming import changed_settings, refuse_changes
 from pairsift.curation.store.folder import shard_name
 from pairsift.curation.store.locking import lock, require_lease

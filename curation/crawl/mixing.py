@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from pairsift.curation.crawl.extracting import counts_of
+from pairsift.curation.io.atomic import atomic_write
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import atomic_write
 from pairsift.curation.io.parquet import read_table, write_parquet
 from pairsift.curation.io.shared_keys import key_columns, query
 from pairsift.curation.io.shuffle import BUCKET, Bucket, Shuffler, grouped

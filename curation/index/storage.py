@@ -15,17 +15,8 @@ from pairsift.curation.index.codec import Codec, CodeIndex
 from pairsift.curation.index.items import MappedRows
 from pairsift.curation.index.reports import BUILD_NAME
 from pairsift.curation.index.vectors import StackedVectors, mapped, mapped_vectors
-from pairsift.curation.io.files import (
-    atomic_write,
-    atomic_write_text,
-    checksum,
-    copy_file,
-    file_sizes,
-    is_remote,
-    local_copy,
-    move_file,
-    remove_tree,
-)
+from pairsift.curation.io.atomic import atomic_write, atomic_write_text, move_file
+from pairsift.curation.io.files import checksum, copy_file, file_sizes, is_remote, local_copy, remove_tree
 from pairsift.curation.store.index_cache import local_index_folder
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError

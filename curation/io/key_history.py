@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, TypeAdapter
 
+from pairsift.curation.io.atomic import atomic_write, atomic_write_text
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import arrow_input, atomic_write, atomic_write_text, file_sizes, remove_tree
+from pairsift.curation.io.files import arrow_input, file_sizes, remove_tree
 
 Keys = NDArray[np.uint64]
 # Fewer rows than this are read again by the next run, which takes about a second.

@@ -17,7 +17,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from pairsift.curation.io.files import atomic_write, is_remote, open_file
+from pairsift.curation.io.atomic import atomic_write
+from pairsift.curation.io.files import is_remote, open_file
 from pairsift.curation.io.scratch import scratch_folder
 
 Task = TypeVar("Task")

@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
+from pairsift.curation.io.atomic import flushing
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import file_sizes, flushing
+from pairsift.curation.io.files import file_sizes
 from pairsift.curation.io.read_cache import caching_remote_reads
 from pairsift.curation.io.shuffle import Shuffler, grouped
 from pairsift.curation.io.tables import concatenated, conform, widen

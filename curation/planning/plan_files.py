@@ -6,8 +6,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pairsift.curation.io.atomic import atomic_write
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import arrow_input, atomic_write, file_sizes
+from pairsift.curation.io.files import arrow_input, file_sizes
 from pairsift.curation.io.parquet import read_table, write_parquet
 from pairsift.curation.io.shared_keys import Shards, query_shards
 from pairsift.curation.store.folder import OutputFolder

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pairsift.curation.io.files import move_files, remove_tree
+from pairsift.curation.io.atomic import move_files
+from pairsift.curation.io.files import remove_tree
 from pairsift.curation.io.key_history import KeyHistory
 from pairsift.curation.io.shuffle import Shuffler
 from pairsift.curation.io.tables import widen

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from pairsift.curation.io.files import flushing
+from pairsift.curation.io.atomic import flushing
 from pairsift.curation.io.key_history import KeyHistory
 from pairsift.curation.io.shared_keys import Shards, by_shard, judge_shared_keys, key_columns, later_rows, shard_groups
 from pairsift.curation.io.shuffle import Bucket, Shuffler

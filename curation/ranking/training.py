@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from pairsift.curation.index.items import VECTOR_COLUMN
-from pairsift.curation.io.files import atomic_write, atomic_write_text
+from pairsift.curation.io.atomic import atomic_write, atomic_write_text
 from pairsift.curation.ranking.adapters import ADAPTER_WEIGHTS, Adapter, feature_makers, stacked
 from pairsift.curation.ranking.ranker import item_of
 from pairsift.curation.ranking.reranker import ADAPTER_RECORD

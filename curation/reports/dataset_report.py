@@ -11,7 +11,7 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from pairsift.curation.filters.conditions import HOST, rows_where
-from pairsift.curation.io.files import atomic_write_text
+from pairsift.curation.io.atomic import atomic_write_text
 from pairsift.curation.reports import plots
 from pairsift.curation.reports.recipe import MOST_INPUTS, recipe
 from pairsift.curation.store.lookup import PairLookup

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pairsift.curation.filters.conditions import ROW_ID, further_names, rows_where
+from pairsift.curation.io.atomic import atomic_write
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import atomic_write
 from pairsift.curation.io.parquet import read_table
 from pairsift.curation.io.sql import quoted
 from pairsift.curation.io.tables import as_text, concatenated, with_columns

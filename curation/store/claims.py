@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pairsift.curation.io.files import atomic_write_text, is_occupied, temporary_files_in
+from pairsift.curation.io.atomic import atomic_write_text, temporary_files_in
+from pairsift.curation.io.files import is_occupied
 from pairsift.curation.store.locking import lock
 from pairsift.schemas.errors import PairsiftError
 

@@ -19,8 +19,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
+from pairsift.curation.io.atomic import atomic_write_text
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import arrow_input, atomic_write_text, checksum, file_sizes, make_folder, remove_tree
+from pairsift.curation.io.files import arrow_input, checksum, file_sizes, make_folder, remove_tree
 from pairsift.curation.io.parquet import read_table, write_parquet
 from pairsift.curation.io.tables import conform
 from pairsift.curation.store.folder import DamagedRecord, OutputFolder, shard_name

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from pairsift.curation.io.files import atomic_write_text, file_sizes
+from pairsift.curation.io.atomic import atomic_write_text
+from pairsift.curation.io.files import file_sizes
 from pairsift.curation.store.folder import DamagedRecord, OutputFolder
 from pairsift.schemas.manifest import Commit
 

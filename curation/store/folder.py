@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from pairsift.curation.io import files
+from pairsift.curation.io import atomic, files
 from pairsift.curation.io.files import checksum
 from pairsift.curation.io.scratch import scratch_folder
 from pairsift.curation.store.locking import lock, require_lease
@@ -108,7 +108,7 @@ class OutputFolder:
         """What killed runs have left outside `staging`: temporary files, and plans that the manifest does not count."""
         plans = [self.plan_path(0).parent, self.repeats_path(0).parent, self.stale_path(0).parent]
         folders = {self.root, self.state, self.state / "commits", *plans, *(self.root / name for name in _PARTS)}
-        found = [temporary for folder in folders for temporary in files.temporary_files_in(folder)]
+        found = [temporary for folder in folders for temporary in atomic.temporary_files_in(folder)]
         if manifest := self.read_manifest():
             for folder in plans:
                 shards = {name: name.removesuffix(".parquet") for name in files.file_sizes(folder)}
@@ -131,7 +131,7 @@ class OutputFolder:
 
     def write_manifest(self, manifest: Manifest) -> None:
         require_lease(self.state)
-        files.atomic_write_text(self.state / "manifest.json", manifest.model_dump_json(indent=2))
+        atomic.atomic_write_text(self.state / "manifest.json", manifest.model_dump_json(indent=2))
 
     def commit_of(self, shard: int, generation: int) -> Commit | None:
         path = self.commit_path(shard, generation)
@@ -186,7 +186,7 @@ class OutputFolder:
         for name in names if files.is_remote(self.root) else ():
             files.copy_file(attempt / name, staged / name)
         (attempt / ".offered").touch()
-        won = files.create_once(self.commit_path(record.shard, record.generation), record.model_dump_json())
+        won = atomic.create_once(self.commit_path(record.shard, record.generation), record.model_dump_json())
         self.publish(record if won else self.commit_of(record.shard, record.generation) or record)
         files.remove_tree(staged)
 
@@ -197,7 +197,7 @@ class OutputFolder:
             return
         for name in record.files:
             with suppress(FileNotFoundError):
-                files.move_file(attempt / name, self.root / name)
+                atomic.move_file(attempt / name, self.root / name)
         with suppress(DamagedRecord):
             if earlier := self.commit_of(record.shard, record.generation - 1):
                 for name in earlier.files.keys() - record.files.keys():
@@ -225,5 +225,5 @@ def _flushed_record(path: Path) -> StoredFile:
         return StoredFile(bytes=path.stat().st_size, sha256=checksum(path))
     with ThreadPoolExecutor(1) as meanwhile:
         sha256 = meanwhile.submit(checksum, path)
-        files.flush(path)
+        atomic.flush(path)
     return StoredFile(bytes=path.stat().st_size, sha256=sha256.result())

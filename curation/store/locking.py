@@ -9,7 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from pairsift.curation.io.files import create_once, file_sizes, is_remote
+from pairsift.curation.io.atomic import create_once
+from pairsift.curation.io.files import file_sizes, is_remote
 from pairsift.schemas.errors import PairsiftError
 
 LEASE_SECONDS = 45.0

@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from pairsift.curation.fetch.guards import parent_domains, parse_url
+from pairsift.curation.io.atomic import atomic_write
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import arrow_input, atomic_write, remove_tree
+from pairsift.curation.io.files import arrow_input, remove_tree
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.schemas.reasons import Reason, Rejected
 from pairsift.schemas.tables import HASHES

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairsift.curation.io.files import atomic_write
+from pairsift.curation.io.atomic import atomic_write
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.subsets.exported_rows import ExportedRows, further_columns
 from pairsift.schemas.errors import PairsiftError

@@ -13,7 +13,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairsift.curation.io.files import atomic_write, read_spans
+from pairsift.curation.io.atomic import atomic_write
+from pairsift.curation.io.files import read_spans
 from pairsift.curation.io.parquet import read_table
 from pairsift.curation.io.sql import quoted
 from pairsift.curation.io.tables import with_columns

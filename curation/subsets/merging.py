@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pairsift.curation.io.files import atomic_write
+from pairsift.curation.io.atomic import atomic_write
 from pairsift.curation.io.parquet import read_table
 from pairsift.curation.io.sql import connect
 from pairsift.curation.io.tables import conform, widen, with_columns

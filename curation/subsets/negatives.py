@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from pairsift.curation.index.exact import widened
 from pairsift.curation.index.items import read_items
 from pairsift.curation.index.searching import Searcher
-from pairsift.curation.io.files import atomic_write
+from pairsift.curation.io.atomic import atomic_write
 from pairsift.curation.io.shuffle import Shuffler
 from pairsift.curation.io.sql import literal_paths
 from pairsift.curation.store.folder import shard_name

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from pairsift.curation.encoders.phrases import phrase_embedder
 from pairsift.curation.filters.conditions import further_names, is_named_in, rows_where, select_list
-from pairsift.curation.io.files import atomic_write
+from pairsift.curation.io.atomic import atomic_write
 from pairsift.curation.sources.sheets import as_cell
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views, roles_of

@@ -3,7 +3,7 @@
 import duckdb
 import pyarrow.parquet as pq
 
-from pairsift.curation.io.files import atomic_write
+from pairsift.curation.io.atomic import atomic_write
 from pairsift.curation.shards.deriving import verdicts_path
 from pairsift.curation.store.folder import OutputFolder
 from pairsift.curation.store.snapshot import Snapshot

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairsift.curation.index.reports import build_folders, report_paths
-from pairsift.curation.io.files import checksum, file_sizes, local_copy, open_file, temporary_files_in
+from pairsift.curation.io.atomic import temporary_files_in
+from pairsift.curation.io.files import checksum, file_sizes, local_copy, open_file
 from pairsift.curation.io.parquet import read_table
 from pairsift.curation.store.columns import read_added_columns
 from pairsift.curation.store.damage import note_damage

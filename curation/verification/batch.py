@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pairsift.curation.evaluation.labels import SLICE_FILE
+from pairsift.curation.io.atomic import atomic_write, atomic_write_text
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import atomic_write, atomic_write_text
 from pairsift.curation.io.parquet import read_table
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.verification import BATCH_VERSION, ITEMS, QUERIES, BatchRecord

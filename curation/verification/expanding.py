@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from pairsift.curation.evaluation.labels import FILE_ENDING, ID_MAP, SLICE_FILE, Labels, labels_of
 from pairsift.curation.evaluation.metrics import score_query
-from pairsift.curation.io.files import atomic_write_text, copy_file
+from pairsift.curation.io.atomic import atomic_write_text
+from pairsift.curation.io.files import copy_file
 from pairsift.curation.verification.batch import Batch, write_rows
 from pairsift.curation.verification.packing import ids_of, pair_of
 from pairsift.schemas.index import MODALITIES, OTHER, Modality

@@ -9,7 +9,7 @@ from typing import Final
 
 from jinja2 import Environment, FileSystemLoader
 
-from pairsift.curation.io.files import atomic_write_text
+from pairsift.curation.io.atomic import atomic_write_text
 from pairsift.curation.sources.dialect import is_url
 from pairsift.curation.sources.sheets import as_cell
 from pairsift.schemas.verification import ABOUT_CHECKS, MEANINGS, QUESTION, SCALE

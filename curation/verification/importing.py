@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pairsift.curation.io.files import atomic_write_text, remove_tree
+from pairsift.curation.io.atomic import atomic_write_text
+from pairsift.curation.io.files import remove_tree
 from pairsift.curation.sources.columns import listed
 from pairsift.curation.store.claims import claim_folder
 from pairsift.curation.verification.answers import PAGE, Answers, folded, read_answers, read_log

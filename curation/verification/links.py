@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlencode
 
-from pairsift.curation.io.files import atomic_write
+from pairsift.curation.io.atomic import atomic_write
 from pairsift.curation.verification.answers import folded
 from pairsift.curation.verification.batch import Batch
 from pairsift.schemas.errors import PairsiftError

@@ -8,7 +8,7 @@ from pairsift.curation.encoders.phrases import phrase_embedder
 from pairsift.curation.evaluation.labels import OWN_QUERY
 from pairsift.curation.filters.conditions import ROW_ID, as_expression, rows_where
 from pairsift.curation.index.queries import as_query, read_query_file
-from pairsift.curation.io.files import atomic_write
+from pairsift.curation.io.atomic import atomic_write
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views, roles_of
 from pairsift.schemas.errors import PairsiftError

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from pairsift.curation.io.files import atomic_write_text
+from pairsift.curation.io.atomic import atomic_write_text
 from pairsift.curation.verification.answers import Answers
 from pairsift.curation.verification.batch import NEGATIVE, POSITIVE, Batch
 from pairsift.curation.verification.reliability import Responses, assess

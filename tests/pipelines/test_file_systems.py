@@ -13,7 +13,7 @@ import pytest
 
 import pairsift
 from pairsift import Gallery, PairsiftError
-from pairsift.curation.io import files
+from pairsift.curation.io import atomic, files
 from pairsift.curation.io.scratch import scratch_path
 from pairsift.curation.store.folder import OutputFolder
 from tests.support.commands import start
@@ -61,7 +61,7 @@ def test_images_on_another_disk(out):
 
 def test_readers_write_nothing_even_if_a_run_died_before_publishing(out, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(PairsiftError, match="space"):
-        patch.setattr(files, "move_file", failing(errno.ENOSPC))
+        patch.setattr(atomic, "move_file", failing(errno.ENOSPC))
         remove(out, "0.jpg", yes=True)
     (out / ".lock").unlink(missing_ok=True)
     before = {path: path.stat().st_mtime_ns for path in [out, *out.rglob("*")]}

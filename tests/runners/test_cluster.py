@@ -16,7 +16,8 @@ from huggingface_hub.constants import HF_HOME
 
 import pairsift
 from pairsift import PairsiftError
-from pairsift.curation.io.files import create_once, location
+from pairsift.curation.io.atomic import create_once
+from pairsift.curation.io.files import location
 from pairsift.curation.store import locking
 from pairsift.runners.dask_session import dask_session
 from tests.support.cluster import dask_cluster, free_port, relay, s3_environment, s3_server

@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pairsift
-from pairsift.curation.io.files import create_once, location, open_file, read_spans
+from pairsift.curation.io.atomic import create_once
+from pairsift.curation.io.files import location, open_file, read_spans
 from pairsift.curation.io.read_cache import ReadCache
 from pairsift.curation.store import snapshot
 from tests.support.cluster import free_port, relay, s3_environment, s3_server
