@@ -57,8 +57,9 @@ class IndexReport(BaseModel):
     code_files: int = 1
     # For a corrected index whose bank is another dataset, that dataset's digest.
     bank: str | None = None
-    # The SHA-256 of each file in the build's folder.
+    # The SHA-256 and the size of each file in the build's folder.
     files: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], str] = {}
+    sizes: dict[str, int] = {}
 
     @property
     def parts(self) -> list[list[ShardPin]]:

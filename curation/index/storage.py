@@ -130,7 +130,8 @@ class Build:
 
     def require_whole(self, report: IndexReport) -> None:
         """As far as that shows without reading the files."""
-        if not report.files.keys() <= file_sizes(self.home).keys():
+        found = file_sizes(self.home)
+        if report.files.keys() - found.keys() or report.sizes.items() - found.items():
             raise self._damaged()
         if not is_remote(self.home):
             self.open(report, with_codes=report.code_files == 1)
@@ -142,6 +143,7 @@ class Build:
         for folder in {self.folder, self.home}:  # attempts that missed the target, and killed tasks, leave files
             for unused in file_sizes(folder).keys() - report.files.keys():
                 (folder / unused).unlink(missing_ok=True)
+        report.sizes = dict(sorted(file_sizes(self.home).items()))
         atomic_write_text(self.home.parent / f"{name}.json", report.model_dump_json(indent=2))
         for parent in {self.home.parent, self.folder.parent}:
             _remove_builds(parent, name, report.build)

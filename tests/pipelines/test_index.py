@@ -169,6 +169,14 @@ def test_a_missing_file_is_an_error_and_never_wrong_rows(dataset, pattern, messa
         Gallery(dataset).search_vectors(IMAGES[0])
 
 
+@pytest.mark.parametrize("name", ["index-2.faiss", "codes-1.u8", "vectors-1.f16"])
+def test_an_index_with_a_cut_file_is_not_called_current(dataset, name):
+    path = next(dataset.glob(f"index/images-*/{name}"))
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(PairsiftError, match="--rebuild"):
+        pairsift.index(dataset, only="images")
+
+
 def test_an_impossible_budget_names_one_that_works(dataset):
     before = (dataset / "index/images.json").read_text()
     with pytest.raises(PairsiftError, match="cannot reach recall") as error:
