@@ -8,7 +8,7 @@ import webencodings
 from fastwarc.warc import WarcRecord, WarcRecordType
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from pairsift.curation.crawl.pages import ROBOTS_HEADER, ROBOTS_NAMES, DamagedPage, Page
+from pairsift.curation.crawl.pages import ROBOTS_HEADER, DamagedPage, Page, is_robots_tag
 from pairsift.curation.crawl.records import MOST_RECORD_BYTES
 
 # A page that loads images lazily has a stand-in in `src`, so these come first.
@@ -54,7 +54,7 @@ def _attribute(node: LexborNode, name: str) -> str:
 
 def _robots_tags(tree: LexborHTMLParser) -> Iterator[str]:
     for tag in tree.css("meta[content]"):
-        if _attribute(tag, "name").lower() in ROBOTS_NAMES or _attribute(tag, "http-equiv").lower() == ROBOTS_HEADER:
+        if is_robots_tag(_attribute(tag, "name"), _attribute(tag, "http-equiv")):
             yield _attribute(tag, "content")
 
 

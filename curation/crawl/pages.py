@@ -6,8 +6,11 @@ from typing import NamedTuple
 from pairsift.curation.fetch.opt_outs import AGENT, AI_REFUSALS, header_refusal
 
 ROBOTS_HEADER = "x-robots-tag"
-# The names of the meta tags that are addressed to us.
-ROBOTS_NAMES = ("robots", AGENT)
+
+
+def is_robots_tag(name: str, http_equiv: str) -> bool:
+    """Whether a meta tag with these attributes is addressed to us."""
+    return name.strip().lower() in ("robots", AGENT) or http_equiv.strip().lower() == ROBOTS_HEADER
 
 
 class Page(NamedTuple):

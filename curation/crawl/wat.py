@@ -6,7 +6,7 @@ from html.entities import html5
 
 import msgspec
 
-from pairsift.curation.crawl.pages import ROBOTS_HEADER, ROBOTS_NAMES, DamagedPage, Page
+from pairsift.curation.crawl.pages import ROBOTS_HEADER, DamagedPage, Page, is_robots_tag
 
 _IMAGE = "IMG@/src"
 # In an attribute, a name with no semicolon is not an entity if a letter or = follows, as in `?a=1&copy=2`.
@@ -62,18 +62,15 @@ _DECODER = msgspec.json.Decoder(_Record)
 
 def wat_page(block: bytes) -> Page | None:
     """None for a record with no image. Older writers escape the slash in `IMG@/src`."""
-    if not block.startswith(b"{") or b'"IMG@' not in block:
+    # One that is cut short may have lost its images.
+    if not block.startswith(b"{") or (b'"IMG@' not in block and block[-16:].rstrip().endswith(b"}}")):
         return None
     try:
         envelope = _DECODER.decode(block).envelope
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise DamagedPage from None
     response, head = envelope.payload.response, envelope.payload.response.html.head
-    robots = [
-        meta.content
-        for meta in head.metas
-        if meta.name.strip().lower() in ROBOTS_NAMES or meta.http_equiv.lower() == ROBOTS_HEADER
-    ]
+    robots = [meta.content for meta in head.metas if is_robots_tag(meta.name, meta.http_equiv)]
     for name, value in response.headers.items():
         if name.lower() == ROBOTS_HEADER:
             robots += [value] if isinstance(value, str) else value

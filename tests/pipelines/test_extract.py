@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import re
 from collections import Counter
 from itertools import count, pairwise
 
@@ -152,6 +153,7 @@ DAMAGE = {
     "no length": lambda data: data.replace(b"Content-Length: ", b"Content-Length: x"),
     "cut": lambda data: data[:-60] + b"\r\n",
     "JSON": lambda data: data.replace(b'"Links":[', b'"Links":{'),
+    "JSON cut before its images": lambda data: re.sub(rb'"Links":[^\r\n]*', lambda rest: b" " * len(rest[0]), data),
 }
 
 
