@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pairsift.curation.io.atomic import atomic_write_text, move_files, temporary_files_in
-from pairsift.curation.io.files import file_sizes, is_occupied, remove_tree
+from pairsift.curation.io.files import file_sizes, remove_tree
 from pairsift.curation.planning.resuming import changed_settings, refuse_changes
+from pairsift.curation.store.claims import require_own
 from pairsift.curation.store.folder import shard_name
 from pairsift.curation.store.locking import lock, require_lease
 from pairsift.schemas.crawl import LISTS_VERSION, ExtractOptions, ExtractRecord
@@ -36,8 +37,7 @@ class ListFolder:
 
     @contextmanager
     def resumed(self, options: ExtractOptions) -> Iterator[ExtractRecord]:
-        if is_occupied(self.root) and self._read() is None:
-            raise PairsiftError(f"{self.root} holds files that this command did not write. Choose a new folder.")
+        require_own(self.root, self._read)
         with lock(self.state, self.root):
             record, wanted = self._read(), options.identity()
             # A run that read nothing has settled nothing.

@@ -1,7 +1,7 @@
-"""Output folders that are not datasets: exports, batches and labels."""
+"""A command writes only in a folder that is empty, or that it began."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,9 +11,15 @@ from pairsift.curation.store.locking import lock
 from pairsift.schemas.errors import PairsiftError
 
 
+def require_own(folder: Path, read_record: Callable[[], object]) -> None:
+    """For a folder whose own record says what it holds."""
+    if is_occupied(folder) and read_record() is None:
+        raise PairsiftError(f"{folder} holds files that this command did not write. Choose a new folder.")
+
+
 @contextmanager
 def claim_folder(folder: Path, **purpose: object) -> Iterator[None]:
-    """A folder may be written if it is empty, or if a run with the same purpose began it."""
+    """For exports, batches and labels. Only a run with the same purpose may go on with one."""
     claim, wanted = folder / ".pairsift-claim", json.dumps(purpose, sort_keys=True)
 
     def require_free() -> None:

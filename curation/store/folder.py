@@ -15,6 +15,7 @@ from pydantic_core import from_json
 from pairsift.curation.io import atomic, files
 from pairsift.curation.io.files import checksum
 from pairsift.curation.io.scratch import scratch_folder
+from pairsift.curation.store.claims import require_own
 from pairsift.curation.store.locking import lock, require_lease
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.manifest import FORMAT_VERSION, Commit, Manifest, StoredFile
@@ -96,8 +97,7 @@ class OutputFolder:
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         """One run at a time plans and tidies a folder."""
-        if files.is_occupied(self.root) and self.read_manifest() is None:
-            raise PairsiftError(f"{self.root} holds files that this command did not write. Choose a new folder.")
+        require_own(self.root, self.read_manifest)
         with lock(self.state, self.root):
             self._publish_all()
             for path in self.leftovers():
