@@ -56,6 +56,7 @@ def export(dataset: Snapshot, output: Path, options: ExportOptions, progress: Pr
                 remove_tree(output / ".staging")
             pattern = f"{output}/{names}"
     dataset.require_unchanged()
+    exported = dataset.added.values() if options.format in (*_WITH_IMAGES, "clip-retrieval") else ()
     return ExportSummary(
         output=str(output),
         format=options.format,
@@ -63,6 +64,7 @@ def export(dataset: Snapshot, output: Path, options: ExportOptions, progress: Pr
         files=count,
         pattern=pattern,
         original_captions=rows.original_captions,
+        incomplete_columns=[name for own in exported if dataset.missing(own) for name in own.schema.names],
     )
 
 

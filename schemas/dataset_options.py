@@ -187,6 +187,8 @@ class ExportSummary(BaseModel):
     pattern: str
     # With `caption`, the pairs that had no new one.
     original_captions: int = 0
+    # Added columns that have no value yet for some of the dataset's pairs, and were exported with nulls there.
+    incomplete_columns: list[str] = []
 
 
 class ReportPaths(TypedDict):

@@ -15,3 +15,5 @@ def command(dataset: DatasetFolder, output: Destination, as_json: Json = False, 
         print(f"Wrote {exported.pairs:,} pairs to {exported.pattern}")
         if exported.original_captions:
             print(f"{exported.original_captions:,} of them have no new caption, and keep their original one.")
+        if names := ", ".join(exported.incomplete_columns):
+            print(f"Some pairs have no value yet, and so a null, for: {names}. Add those columns again to fill them.")

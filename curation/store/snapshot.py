@@ -152,10 +152,14 @@ class Snapshot:
             columns for columns in self.added.values() if any(is_named_in(name, text) for name in columns.schema.names)
         ]
 
+    def missing(self, columns: AddedColumns) -> int:
+        """How many pairs have no value yet."""
+        return sum(columns.missing(self.pairs_file(shard), size) for shard, size in self.sizes.items())
+
     def require_complete(self, used: Iterable[AddedColumns]) -> None:
         """A rule would take a value that has not been computed for a null, and drop its row."""
         for columns in used:
-            if missing := sum(columns.missing(self.pairs_file(shard), size) for shard, size in self.sizes.items()):
+            if missing := self.missing(columns):
                 raise PairsiftError(
                     f"The column {columns.record.name} has no value yet for {missing:,} pairs. "
                     f"Run the `pairsift {columns.record.command[0]}` command that added it again."

@@ -341,6 +341,7 @@ def test_replacing_a_column_empties_those_that_were_computed_from_it(dataset, tm
     pairsift.score(dataset, "first", function=lambda url: 10, replace=True)
     with pytest.raises(PairsiftError, match="third has no value yet"):
         pairsift.select(dataset, tmp_path / "stale", where="third > 0")
+    assert "third" in pairsift.export(dataset, tmp_path / "gaps", format="clip-retrieval").incomplete_columns
     for name, function in later.items():
         pairsift.score(dataset, name, function=function)
     assert set(column(dataset, "third")) == {12}
