@@ -121,10 +121,11 @@ def test_every_pipeline_runs_on_the_cluster_and_the_store(cluster, bucket, tmp_p
 
 
 @contextmanager
-def losing_a_worker(client):
+def losing_a_worker(client, is_due=lambda: True):
     """It is killed in the middle of a stage, once it holds a task."""
 
     def kill():
+        wait_until(is_due)
         wait_until(lambda: any(client.processing().values()))
         busy = max((tasks := client.processing()), key=lambda address: len(tasks[address]))
         os.kill(pids[busy], signal.SIGKILL)
@@ -158,7 +159,8 @@ def test_shuffles_on_the_cluster_and_the_store_lose_nothing_with_a_worker(cluste
             import_synthetic(bucket / "given", bucket / "gallery", shard_size=400, **there)
         with losing_a_worker(cluster[1]):
             summary = pairsift.select(bucket / "gallery", bucket / "distinct", dedup=True, **there)
-        assert pairsift.index(bucket / "gallery", only="images", recall=0.8, **there)["images"].kind == "ivf-pq"
+        with losing_a_worker(cluster[1], lambda: any(bucket.glob("gallery/index/*/codec.npz"))):
+            assert pairsift.index(bucket / "gallery", only="images", recall=0.8, **there)["images"].kind == "ivf-pq"
     assert summary.rejects == {"repeat": 100, "near_duplicate": 100}
     assert pairsift.sql(bucket / "distinct", ROWS) == pairsift.sql(tmp_path / "distinct", ROWS)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another machine"))
