@@ -63,7 +63,7 @@ _DECODER = msgspec.json.Decoder(_Record)
 def wat_page(block: bytes) -> Page | None:
     """None for a record with no image. Older writers escape the slash in `IMG@/src`."""
     # One that is cut short may have lost its images.
-    if not block.startswith(b"{") or (b'"IMG@' not in block and block[-16:].rstrip().endswith(b"}}")):
+    if not block.startswith(b"{") or (b'"IMG@' not in block and block[-16:].rstrip().endswith(b"}")):
         return None
     try:
         envelope = _DECODER.decode(block).envelope
