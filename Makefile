@@ -27,17 +27,7 @@ stubs: .venv/installed-dev
 
 # See docs/benchmarks.md for DATA. Run nothing else meanwhile.
 bench: .venv/installed-dev
-	$(BIN)/python -m benchmarks.curate --data $(DATA)
-	$(BIN)/python -m benchmarks.curate --data $(DATA) --pairs 20000 --memory-only
-	for model in ViT-B-16-SigLIP2 vit_large_patch14_clip_224.openai; do \
-		$(BIN)/python -m benchmarks.feeding --data $(DATA) --model hf-hub:timm/$$model --pairs 300 --kept tenth --parts speed accuracy || exit; done
-	for name in download skewed; do $(BIN)/python -m benchmarks.$$name --data $(DATA) || exit; done
-	$(BIN)/python -m benchmarks.planning --data $(DATA)
-	for vectors in 2500 1000000; do $(BIN)/python -m benchmarks.index --data $(DATA) --vectors $$vectors || exit; done
-	$(BIN)/python -m benchmarks.index --data $(DATA) --vectors 300000 --unseen --recalls 0.99 0.95 --only-hnsw
-	$(BIN)/python -m benchmarks.commands --data $(DATA) --rows 200000 --shards 10000 --only sql check index search serve
-	for rows in 0 100000 1000000; do $(BIN)/python -m benchmarks.commands --data $(DATA) --rows $$rows || exit; done
-	for name in extract cluster annotation browsing evaluate ranking duplicates signals scale feeding remote following; do $(BIN)/python -m benchmarks.$$name --data $(DATA) || exit; done
+	$(BIN)/python -m benchmarks --data $(DATA) --steps $(STEPS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
