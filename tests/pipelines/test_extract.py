@@ -9,6 +9,7 @@ from itertools import count, pairwise
 
 import pyarrow.parquet as pq
 import pytest
+import trustme
 from aiohttp.web import Response, StreamResponse
 
 import pairsift
@@ -19,6 +20,7 @@ from tests.support.crawls import members, record, warc_page, wat_page, write_cra
 from tests.support.data import CAT, small_jpeg
 from tests.support.kills import call_until
 from tests.support.small_tasks import in_small_tasks
+from tests.support.web import secure_web
 
 PAGE = "https://a.test/dir/page.html"
 
@@ -228,6 +230,17 @@ def test_a_run_that_is_killed_at_any_step_loses_and_doubles_nothing(crawl, tmp_p
         assert [path.name for path in lists.rglob("*.*") if path.suffix in (".parquet", ".draft")] == ["00000.parquet"]
         if not was_killed:
             break
+
+
+def test_https_needs_a_certificate_that_is_trusted(crawl, tmp_path, monkeypatch):
+    server = secure_web(authority := trustme.CA())
+    address = server.serve("/0.warc.wat.gz", (crawl / "0.warc.wat.gz").read_bytes())
+    with pytest.raises(PairsiftError, match=r"Cannot download https.*certificate"):
+        pairsift.extract(address, tmp_path / "lists")
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    assert pairsift.extract(address, tmp_path / "lists").kept == 100
+    server.stop()
 
 
 def test_a_paths_file_on_a_busy_server_resumes_and_curate_reads_the_lists(web, tmp_path, monkeypatch, capsys):
