@@ -21,12 +21,13 @@ from pairsift.schemas.options import DEFAULT_MODEL
 
 # For the default model: see docs/benchmarks.md. The lower cosine only saves work, so it serves any model.
 _CERTAIN_COSINE, _POSSIBLE_COSINE, _SAME_OUTLINES = 0.96, 0.86, 0.85
-_SIDE, _CROPPED_SIDES, _MARGIN = 48, (46, 44, 42, 40, 38), 5
+_SIDE, _MARGIN = 48, 5
+# The smaller sides that are tried, each after the least agreement so far. A copy agrees by 0.65 at a nearby scale.
+_CROPPED_SIDES = {-1.0: (44, 40), 0.55: (46, 42, 38)}
 # Outlines that agree this well at full size need no trying at other scales.
 _PLAINLY_UNCROPPED = 0.97
 # A graphic has this share of its pixels in one shade. Graphics are compared in tiles, at a larger size.
 _GRAPHIC_BACKGROUND, _GRAPHIC_SIDE, _TILE, _SAME_TILE = 0.5, 128, 8, 0.9
-_PAIRS_AT_A_TIME = 1000
 _NEVER, _NOISE = 2.0, 8.0
 # Each side's dataset, and its row id in each pair of images.
 Side = tuple[Snapshot, Positions]
@@ -61,10 +62,9 @@ class NearCopyRule(NamedTuple):
             return Comparisons(alike, cropped)
         with scratch_folder() as scratch, ThreadPoolExecutor() as pool:
             greys, positions = _read_greys(sides, scratch / "greys", pool)
-            for start in range(0, len(cosines), _PAIRS_AT_A_TIME):
-                rows = slice(start, start + _PAIRS_AT_A_TIME)
-                images = ([Image.fromarray(greys[position]) for position in own[rows]] for own in positions)
-                alike[rows], cropped[rows] = zip(*pool.map(_compare, alike[rows].tolist(), *images), strict=True)
+            # The steps are so short that threads would only pass the GIL around, and take twice as long.
+            for row, pair in enumerate(zip(*positions, strict=True)):
+                alike[row], cropped[row] = _compare(alike[row], *(Image.fromarray(greys[own]) for own in pair))
         return Comparisons(alike, cropped)
 
 
@@ -110,9 +110,10 @@ def _compare(certain: bool, *greys: Image.Image) -> tuple[bool, int]:
         return _same_graphic(*greys), -1
     wholes = [_outlines(grey, _SIDE) for grey in greys]
     best, cropped = max(_agreement(wholes[0], wholes[1]), _agreement(wholes[1], wholes[0])), -1
-    for part, side in product((0, 1), _CROPPED_SIDES) if best < _PLAINLY_UNCROPPED else ():
-        if (agreement := _agreement(wholes[1 - part], _outlines(greys[part], side))) > best:
-            best, cropped = agreement, part
+    for least, sides in _CROPPED_SIDES.items() if best < _PLAINLY_UNCROPPED else ():
+        for part, side in product((0, 1), sides) if best >= least else ():
+            if (agreement := _agreement(wholes[1 - part], _outlines(greys[part], side))) > best:
+                best, cropped = agreement, part
     return (True, cropped) if best >= _SAME_OUTLINES else (certain, -1)
 
 
