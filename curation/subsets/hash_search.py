@@ -20,10 +20,8 @@ from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.stored_images import hash_stored
 from pairsift.curation.subsets.image_groups import ImageGroups, row_ids_in
 
-# Beyond this many, hashes are looked up by each of their 16-bit parts. That finds every pair within 31 bits.
-EXACT_UP_TO = 30_000
-HASHES_IN_TASK = 500_000
-_MOST_BITS, _PARTS, _NEIGHBOURS = 47, 16, 4
+HASHES_IN_TASK = 200_000
+_MOST_BITS, _NEIGHBOURS = 47, 4
 
 
 class Hashes(NamedTuple):
@@ -75,7 +73,8 @@ def close_pairs_within(shuffler: Shuffler, dataset: Snapshot, images: ImageGroup
 
 
 def _close_to_block(blocks: list[Bucket], starts: Positions, block: Bucket) -> pa.Table:
-    pairs = np.sort(close_pairs((Hashes.read(own.read()) for own in blocks), Hashes.read(block.read())), axis=1)
+    onwards = (Hashes.read(own.read()) for own in blocks[blocks.index(block) :])
+    pairs = np.sort(close_pairs(onwards, Hashes.read(block.read())), axis=1)
     pairs = pairs[pairs[:, 0] != pairs[:, 1]]
     return pa.table({"row_id": pairs[:, 0], "twin": pairs[:, 1], BUCKET: starts.searchsorted(pairs[:, 0], "right")})
 
@@ -86,11 +85,8 @@ def close_pairs(ours: Iterable[Hashes], theirs: Hashes) -> Positions:
     if not len(theirs.bits):
         return pairs[0]
     # Equal hashes are searched as one, so that a picture that is there a million times costs no more.
-    distinct, firsts = np.unique(theirs.bits.view(f"V{HASH_BYTES}").ravel(), return_index=True)
-    index: Any = faiss.IndexBinaryFlat(8 * HASH_BYTES)
-    if len(distinct) > EXACT_UP_TO:
-        index = faiss.IndexBinaryMultiHash(8 * HASH_BYTES, _PARTS, 8 * HASH_BYTES // _PARTS)
-        index.nflip = 1
+    firsts = np.unique(theirs.bits.view(f"V{HASH_BYTES}").ravel(), return_index=True)[1]
+    index: Any = faiss.IndexBinaryFlat(8 * HASH_BYTES)  # at this distance, FAISS's hash tables are no faster
     index.add(theirs.bits[firsts])
     for own in (own for own in ours if len(own.bits)):
         for queries in (own.bits, own.bits ^ MIRROR):

@@ -97,14 +97,13 @@ def test_many_tasks_find_the_near_copies_that_one_does(pool, tmp_path):
         assert table(many, "rejects") == table(one, "rejects")
 
 
-def test_looking_hashes_up_by_their_parts_finds_every_pair_within_31_bits(monkeypatch):
+def test_hashes_are_close_within_47_bits():
     chance = np.random.default_rng(0)
     bits = chance.integers(2, size=(2000, 256), dtype=np.uint8)
-    bits[:1000] = bits[1000:] ^ (chance.random((1000, 256)).argsort(axis=1) < 31)
+    bits[:1000] = bits[1000:] ^ (chance.random((1000, 256)).argsort(axis=1) < np.repeat([47, 48], 500)[:, None])
     hashes = hash_search.Hashes(np.arange(2000), np.packbits(bits, axis=1))
-    monkeypatch.setattr(hash_search, "EXACT_UP_TO", 10)
     assert {(one, other) for one, other in hash_search.close_pairs([hashes], hashes).tolist() if one < other} == {
-        (n, n + 1000) for n in range(1000)
+        (n, n + 1000) for n in range(500)
     }
 
 
