@@ -14,7 +14,7 @@ def command(dataset: DatasetFolder, as_json: Json = False, **options: Any) -> No
     if as_json:
         print_json(
             {
-                name: report.model_dump(exclude={"shards", "files", "part_starts", "code_files"})
+                name: report.model_dump(exclude={"shards", "files", "sizes", "part_starts", "code_files"})
                 for name, report in reports.items()
             }
         )
