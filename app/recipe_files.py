@@ -30,9 +30,9 @@ def read_commands(path: Path) -> list[list[str]]:
         text = "\n".join(
             part if n % 2 else "".join(re.findall(r"(?m)^(?:    |\t)(.*\n?)", part)) for n, part in enumerate(parts)
         )
-    commands, position = [], 0
+    commands, position, text = [], 0, f"{text}\n"
     while position < len(text):
-        line = text[position:].partition("\n")[0]
+        line = text[position : text.index("\n", position)]
         if not line.strip() or line.lstrip().startswith("#"):
             position += len(line) + 1
             continue
