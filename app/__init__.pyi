@@ -708,7 +708,7 @@ def open(
     The model is loaded only if a condition or a query calls `score`.
 
     Args:
-        dataset: A folder made by `curate`, `import_embeddings`, `select` or `embed`.
+        dataset: A dataset's folder, as made by `curate`, `import_embeddings` or a command such as `select`.
         model: The path of the dataset's model. Needed only if that was a local file or folder.
         device: cpu, cuda or cuda:N. auto uses a GPU if there is one.
         precision: The model's floating-point type. auto picks the fastest, and fp32 is the reference.
@@ -762,7 +762,7 @@ def report(
     Args:
         dataset: The dataset's folder.
         output: An `.html` file or a folder. By default, `NAME-report.html` in the current folder.
-        thumbnails: Show sample images for each range of scores. They are not screened for unsafe content.
+        thumbnails: Show sample images for each range of scores. Only an nsfw column keeps unsafe ones out.
 
     Returns:
         A dict with the paths of the `report` and the `card`.

@@ -129,7 +129,7 @@ class ExportOptions(RunOptions, QueryModelOptions):
 
 class ReportOptions(Options):
     thumbnails: bool = Field(
-        False, description="Show sample images for each range of scores. They are not screened for unsafe content."
+        False, description="Show sample images for each range of scores. Only an nsfw column keeps unsafe ones out."
     )
 
 

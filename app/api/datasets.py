@@ -38,7 +38,7 @@ def open(dataset: PathLike, options: QueryModelOptions) -> Dataset:
     The model is loaded only if a condition or a query calls `score`.
 
     Args:
-        dataset: A folder made by `curate`, `import_embeddings`, `select` or `embed`.
+        dataset: A dataset's folder, as made by `curate`, `import_embeddings` or a command such as `select`.
 
     Example:
         >>> dataset = pairsift.open("dataset")
