@@ -61,3 +61,8 @@ def fetch(tmp_path):
         return rows
 
     return run
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Parallel workers must agree on the tests' names, and a gzip or zip file holds the time at which it was made."""
+    return argname if isinstance(val, bytes) else None
