@@ -111,7 +111,7 @@ def test_a_file_system_without_hard_links(photos, tmp_path, monkeypatch):
     assert remove(out, "0.jpg", yes=True).applied
     assert pairsift.check(out).ok
     with ThreadPoolExecutor(8) as pool:
-        won = list(pool.map(lambda n: files.create_once(tmp_path / "once", str(n)), range(8)))
+        won = list(pool.map(lambda n: atomic.create_once(tmp_path / "once", str(n)), range(8)))
     assert won.count(True) == 1
     assert (tmp_path / "once").read_text() == str(won.index(True))
 
