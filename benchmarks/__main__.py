@@ -1,5 +1,6 @@
 """Every benchmark in turn. Each step's figures are saved, and a step that has them is not run again."""
 
+import signal
 import subprocess
 import sys
 import time
@@ -45,6 +46,8 @@ def main():
     options = parser.parse_args()
     (results := options.work / "results").mkdir(parents=True, exist_ok=True)
     shared = ["--data", options.data, "--work", options.work, "--peers", options.peers]
+    # A background job ignores Ctrl-C and passes that on, but the benchmarks stop their servers with it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     failed = []
     for name in options.steps or STEPS:
         if not (saved := results / f"{name}{'-ours' * options.only_ours}.txt").exists():
