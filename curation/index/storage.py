@@ -143,7 +143,7 @@ class Build:
         for folder in {self.folder, self.home}:  # attempts that missed the target, and killed tasks, leave files
             for unused in file_sizes(folder).keys() - report.files.keys():
                 (folder / unused).unlink(missing_ok=True)
-        report.sizes = dict(sorted(file_sizes(self.home).items()))
+        report.sizes = {name: size for name, size in sorted(file_sizes(self.home).items()) if name in report.files}
         atomic_write_text(self.home.parent / f"{name}.json", report.model_dump_json(indent=2))
         for parent in {self.home.parent, self.folder.parent}:
             _remove_builds(parent, name, report.build)
