@@ -3,10 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import can_ada
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from fastwarc.warc import WarcRecordType
 
 from pairsift.curation.crawl.crawl_files import CrawlFile, fetched
 from pairsift.curation.crawl.markup import response_page
@@ -23,9 +26,15 @@ from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.reasons import Reason
 from pairsift.schemas.tables import ID_COLUMNS, SOURCE_PREFIX
 
-_ROWS_AT_A_TIME = 50_000
-# A URL, its caption and its page's URL.
-Row = tuple[str, str, str]
+_ROWS_AT_A_TIME = 10_000
+
+
+class _Pairs(NamedTuple):
+    """The columns of `LIST`."""
+
+    urls: list[str]
+    captions: list[str]
+    page_urls: list[str]
 
 
 def pairs_path(folder: Path, file: CrawlFile) -> Path:
@@ -50,19 +59,19 @@ def counts_of(path: Path) -> Counts:
 def check_filters(options: ExtractOptions) -> None:
     """So that a mistyped condition does not claim the output folder."""
     for rule in caption_filters(options):
-        _filtered([("http://a.test/a.jpg", "a", "http://a.test/")], [rule], Counts())
+        _filtered(_Pairs(["http://a.test/a.jpg"], ["a"], ["http://a.test/"]), [rule], Counts())
 
 
 def _extract(file: CrawlFile, records: Iterable[Record | None], target: Path, filters: Sequence[RowFilter]) -> None:
-    counts, rows = Counts(files=1), list[Row]()
-    with pq.ParquetWriter(target, LIST, use_dictionary=False, write_statistics=False) as writer:
+    counts, pairs = Counts(files=1), _Pairs([], [], [])
+    with pq.ParquetWriter(target, LIST, use_dictionary=["page_url"], write_statistics=False) as writer:
         for page in _pages(records, counts):
-            _add_pairs(page, rows, counts)
-            if len(rows) >= _ROWS_AT_A_TIME:
-                writer.write_table(_filtered(rows, filters, counts))
-                rows = []
-        if rows:
-            writer.write_table(_filtered(rows, filters, counts))
+            _add_pairs(page, pairs, counts)
+            if len(pairs.urls) >= _ROWS_AT_A_TIME:
+                writer.write_table(_filtered(pairs, filters, counts))
+                pairs = _Pairs([], [], [])
+        if pairs.urls:
+            writer.write_table(_filtered(pairs, filters, counts))
         if counts.records == counts.damaged_records:
             raise PairsiftError(f"{file.name} has no WARC or WAT record that can be read. Replace it, or leave it out.")
         counts.damaged_files = [file.name] if counts.damaged_records else []
@@ -76,10 +85,10 @@ def _pages(records: Iterable[Record | None], counts: Counts) -> Iterator[Page]:
         try:
             if record is None:
                 raise DamagedPage
-            if record.kind == "metadata":
+            if record.kind == WarcRecordType.metadata:
                 page = wat_page(record.block)
             else:
-                page = response_page(record.url, record.block) if record.kind == "response" else None
+                page = response_page(record.url, record.block) if record.kind == WarcRecordType.response else None
         except DamagedPage:
             damaged += 1
         else:
@@ -88,20 +97,24 @@ def _pages(records: Iterable[Record | None], counts: Counts) -> Iterator[Page]:
     counts.records, counts.damaged_records = seen, damaged
 
 
-def _add_pairs(page: Page, rows: list[Row], counts: Counts) -> None:
-    rejects = counts.rejects
+def _add_pairs(page: Page, pairs: _Pairs, counts: Counts) -> None:
     if page.has_opted_out:
-        rejects[Reason.OPTED_OUT] += len(page.images)
+        counts.rejects[Reason.OPTED_OUT] += len(page.images)
         return
-    base = None
+    base, uncaptioned, (urls, captions, page_urls) = None, 0, pairs
     with suppress(ValueError):
         base = can_ada.parse(page.url)
-        base = base + page.base
-    captioned = [(written, caption) for written, text in page.images if (caption := " ".join(text.split()))]
-    found = [(url, caption, page.url) for written, caption in captioned if (url := _resolved(base, written))]
-    rejects[Reason.NO_CAPTION] += len(page.images) - len(captioned)
-    rejects[Reason.BAD_URL] += len(captioned) - len(found)
-    rows += found
+        base = base + page.base if page.base else base
+    for written, text in page.images:
+        if not text or not (caption := " ".join(text.split())):
+            uncaptioned += 1
+        elif url := _resolved(base, written):
+            urls.append(url)
+            captions.append(caption)
+            page_urls.append(page.url)
+        else:
+            counts.rejects[Reason.BAD_URL] += 1
+    counts.rejects[Reason.NO_CAPTION] += uncaptioned
 
 
 def _resolved(base: can_ada.URL | None, written: str) -> str | None:
@@ -115,14 +128,14 @@ def _resolved(base: can_ada.URL | None, written: str) -> str | None:
     return url.partition("#")[0] if url.startswith(("https://", "http://")) else None
 
 
-def _filtered(rows: list[Row], filters: Sequence[RowFilter], counts: Counts) -> pa.Table:
-    table = pa.table(list(zip(*rows, strict=True)), schema=LIST)
+def _filtered(pairs: _Pairs, filters: Sequence[RowFilter], counts: Counts) -> pa.Table:
+    table = pa.table(list(pairs), schema=LIST)
     others = dict.fromkeys(ID_COLUMNS, pa.nulls(len(table), pa.string())) | {
         f"{SOURCE_PREFIX}page_url": table["page_url"]
     }
-    stays = [True] * len(table)
+    stays = np.ones(len(table), bool)
     for position, rejected in apply_filters(filters, with_columns(table, **others), list(range(len(table)))):
         stays[position] = False
         counts.rejects[rejected.reason] += 1
-    counts.kept += sum(stays)
-    return table.filter(stays)
+    counts.kept += int(stays.sum())
+    return table if stays.all() else table.filter(stays)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple, cast
 
-from fastwarc.warc import ArchiveIterator, WarcRecord
+from fastwarc.warc import ArchiveIterator, WarcRecord, WarcRecordType
 
 from pairsift.curation.crawl.gzip_members import GZIP_MAGIC, gzip_members
 
@@ -16,7 +16,7 @@ _WINDOW = 65_536
 
 
 class Record(NamedTuple):
-    kind: str
+    kind: WarcRecordType
     # Of a response.
     url: str
     # Empty for one that is too large to be a page.
@@ -79,16 +79,17 @@ def _records_in(stream: IO[bytes], is_suspect: bool) -> Iterator[Record | None]:
 
 
 def _read(record: WarcRecord, is_suspect: bool) -> Record | None:
-    headers, length = record.headers, record.content_length
-    kind = headers.get("WARC-Type")
-    if kind is None or (not length and headers.get("Content-Length") != "0"):
+    kind, length = record.record_type, record.content_length  # far quicker than a look at the headers
+    if kind == WarcRecordType.unknown and "WARC-Type" not in record.headers:
+        return None
+    if not length and record.headers.get("Content-Length") != "0":
         return None
     if length > MOST_RECORD_BYTES:
         return Record(kind, "", b"") if record.consume() == length else None
     if is_suspect and not record.verify_block_digest():
         return None
-    url, block = headers.get("WARC-Target-URI") if kind == "response" else "", record.reader.read(length)
-    return Record(kind, (url or "").strip("<>"), block) if len(block) == length else None
+    url = (record.headers.get("WARC-Target-URI") or "").strip("<>") if kind == WarcRecordType.response else ""
+    return Record(kind, url, block) if len(block := record.reader.read(length)) == length else None
 
 
 def _ends_well(stream: IO[bytes], start: int, length: int) -> bool:

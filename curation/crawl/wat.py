@@ -61,9 +61,9 @@ _DECODER = msgspec.json.Decoder(_Record)
 
 
 def wat_page(block: bytes) -> Page | None:
-    """None for a record with no image. Older writers escape the slash in `IMG@/src`."""
-    # One that is cut short may have lost its images.
-    if not block.startswith(b"{") or (b'"IMG@' not in block and block[-16:].rstrip().endswith(b"}")):
+    """None for a record with no links. Each link has an @ in its path, and one byte is quick to search for."""
+    # One that is cut short may have lost its links.
+    if not block.startswith(b"{") or (b"@" not in block and block[-16:].rstrip().endswith(b"}")):
         return None
     try:
         envelope = _DECODER.decode(block).envelope

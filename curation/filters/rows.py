@@ -143,10 +143,9 @@ def caption_filters(
 
 
 def apply_filters(filters: Sequence[RowFilter], rows: pa.Table, indices: list[int]) -> Iterator[tuple[int, Rejected]]:
-    """The first objection to each of the rows at `indices` that has one."""
+    """The first objection to each of the rows at the sorted `indices` that has one."""
     for rule in filters:
-        if not indices:
-            return
-        objections = list(zip(indices, rule.objections(rows.take(indices)), strict=True))
-        yield from ((index, Rejected(rule.reason, detail)) for index, detail in objections if detail)
-        indices = [index for index, detail in objections if not detail]
+        if indices and any(details := rule.objections(rows if len(indices) == len(rows) else rows.take(indices))):
+            objections = list(zip(indices, details, strict=True))
+            yield from ((index, Rejected(rule.reason, detail)) for index, detail in objections if detail)
+            indices = [index for index, detail in objections if not detail]
