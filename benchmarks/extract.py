@@ -7,6 +7,7 @@ import os
 import random
 import subprocess
 import sys
+from statistics import median_low
 
 import can_ada
 import pyarrow.parquet as pq
@@ -101,6 +102,7 @@ def missed(theirs, ours):
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--pages", type=int, default=35_000)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     wat, log, lists = options.work / f"simulated-{options.pages}.wat.gz", options.work / "log", options.work / "lists"
@@ -115,14 +117,19 @@ def main():
         ):
             subprocess.run([python, "-m", "pip", "install", "--quiet", *packages.split()], check=True)
     pinned = ["taskset", "-c", min(os.sched_getaffinity(0))]
-    ours = timed([*pinned, PAIRSIFT, "extract", wat, "-o", fresh(lists)], log=log)
-    report("pairsift extract", megabytes=wat.stat().st_size // 10**6, **ours._asdict())
+    ours, theirs, alone = [], [], []
+    for _ in range(options.rounds):  # in turns, as the runs are short and the machine's speed drifts
+        ours.append(timed([*pinned, PAIRSIFT, "extract", wat, "-o", fresh(lists)], log=log))
+        if not options.only_ours:
+            theirs.append(timed([*pinned, python, "-c", PEER, wat, options.work / "theirs.parquet"], log=log))
+            alone.append(round(float(log.read_text().rpartition("seconds ")[2]), 1))
+    report("pairsift extract", megabytes=wat.stat().st_size // 10**6, **(usual := median_low(ours))._asdict())
     if not options.only_ours:
-        theirs = timed([*pinned, python, "-c", PEER, wat, options.work / "theirs.parquet"], log=log)
-        alone = round(float(log.read_text().rpartition("seconds ")[2]), 1)
-        report("cc2dataset", **theirs._asdict(), process_wat_seconds=alone)
+        report("cc2dataset", **median_low(theirs)._asdict(), process_wat_seconds=median_low(alone))
         report(
-            "speed-up", whole=round(theirs.seconds / ours.seconds, 2), over_process_wat=round(alone / ours.seconds, 2)
+            "speed-up",
+            whole=round(median_low(theirs).seconds / usual.seconds, 2),
+            over_process_wat=round(median_low(alone) / usual.seconds, 2),
         )
         report("pairs", **missed(options.work / "theirs.parquet", lists))
 
