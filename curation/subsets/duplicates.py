@@ -1,6 +1,7 @@
 """Images that are copies or near-copies of each other, across all shards."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import duckdb
@@ -43,7 +44,8 @@ def find_copies(
         images = ImageGroups.of(shuffler, connection, dataset, distinct)
         proposals = [better_twins(shuffler, dataset, images, rule.possible)]
         if rule.compares_pixels and rule.is_thorough:
-            proposals.append(close_pairs_within(shuffler, dataset, images))
+            hashes = replace(images, buckets=hash_groups(shuffler, dataset, images))
+            proposals.append(close_pairs_within(shuffler, hashes))
         links = shuffler.collect(partial(_links, dataset, rule), list(zip(*proposals, strict=True)))
         connection.from_arrow(_best_of_groups(connection, links)).insert_into("best")
     connection.execute("""
@@ -121,7 +123,7 @@ def _near_copies_in(
 
     def by_hash() -> Positions:
         own = hashes_of(dataset, row_ids)
-        return np.concatenate([close_pairs([own], Hashes.read(block.read())) for block in hashes])
+        return np.concatenate([close_pairs(own, Hashes.read(block.read())) for block in hashes])
 
     pairs = _confirmed(rule, np.column_stack([row_ids, nearest]), cosines, by_hash, dataset, other)
     return pa.table({"row_id": pairs[:, 0], "theirs": pairs[:, 1]})
@@ -131,7 +133,7 @@ def near_copies_among(dataset: Snapshot, row_id: int, candidates: Positions, cos
     """Those of some row ids, each with its cosine to one image, that are near-copies of it."""
 
     def by_hash() -> Positions:
-        return close_pairs([hashes_of(dataset, np.sort(candidates))], hashes_of(dataset, np.array([row_id])))
+        return close_pairs(hashes_of(dataset, np.sort(candidates)), hashes_of(dataset, np.array([row_id])))
 
     pairs = np.column_stack([candidates, np.full(len(candidates), row_id)])
     return _confirmed(NearCopyRule.of(None, dataset), pairs, cosines, by_hash, dataset, dataset)[:, 0]

@@ -1,7 +1,6 @@
 """Images whose perceptual hashes are close, as they are or mirrored."""
 
 import os
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
@@ -14,14 +13,16 @@ from numpy.typing import NDArray
 
 from pairsift.curation.images.perceptual import HASH_BYTES, HASH_NAME, MIRROR
 from pairsift.curation.index.items import Positions
+from pairsift.curation.io.shared_keys import query
 from pairsift.curation.io.shuffle import BUCKET, Bucket, Shuffler
-from pairsift.curation.io.tables import matrix_column, matrix_of
+from pairsift.curation.io.tables import matrix_column, matrix_of, with_columns
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.stored_images import hash_stored
+from pairsift.curation.subsets.hash_bands import Bands, cells_of, choose_bands, split
 from pairsift.curation.subsets.image_groups import ImageGroups, row_ids_in
 
-HASHES_IN_TASK = 200_000
-_MOST_BITS, _NEIGHBOURS = 47, 4
+MOST_BITS, ROWS_IN_BUCKET = 47, 2_000_000
+_NEIGHBOURS, _NO_PAIRS = 4, np.zeros((0, 3), np.int64)
 
 
 class Hashes(NamedTuple):
@@ -55,42 +56,65 @@ def hashes_of(dataset: Snapshot, row_ids: Positions) -> Hashes:
 
 
 def hash_groups(shuffler: Shuffler, dataset: Snapshot, images: ImageGroups) -> list[Bucket]:
-    """The images' hashes, in blocks of even size. Equal ones are in the same block."""
-    blocks = 1 + images.count // HASHES_IN_TASK
-    return shuffler.shuffle(partial(_hashed, dataset, blocks), images.buckets, blocks)
+    """Each group's hashes."""
+    return shuffler.map(partial(_hashed, dataset), images.buckets)
 
 
-def _hashed(dataset: Snapshot, blocks: int, images: Bucket) -> pa.Table:
-    hashes = hashes_of(dataset, row_ids_in(images.read()))
-    mixed = np.bitwise_xor.reduce(hashes.bits.view(np.uint32), axis=1)
-    return hashes.table().append_column(BUCKET, pa.array(mixed % blocks))
+def _hashed(dataset: Snapshot, images: Bucket) -> pa.Table:
+    return hashes_of(dataset, row_ids_in(images.read())).table()
 
 
-def close_pairs_within(shuffler: Shuffler, dataset: Snapshot, images: ImageGroups) -> list[Bucket]:
-    """For each group, enough pairs of a `row_id` and a later `twin` to link all images whose hashes are close."""
-    blocks = shuffler.map(Bucket.read, hash_groups(shuffler, dataset, images))  # every task reads each, so in one piece
-    return shuffler.shuffle(partial(_close_to_block, blocks, images.starts), blocks, len(images.buckets))
+def close_pairs_within(shuffler: Shuffler, hashes: ImageGroups) -> list[Bucket]:
+    """For each group, enough pairs of a `row_id` and a later `twin` to link the images whose hashes are close."""
+    bands, groups = choose_bands(hashes.count, MOST_BITS), len(hashes.buckets)
+    count = 1 + (len(bands) * hashes.count // ROWS_IN_BUCKET if bands.size else 0)
+    cells = shuffler.shuffle(partial(_in_cells, bands, count), hashes.buckets, count)
+    found = shuffler.shuffle(partial(_close_in_cells, bands, hashes.starts), cells, groups)
+    return shuffler.shuffle(partial(_closest, hashes.starts), found, groups)
 
 
-def _close_to_block(blocks: list[Bucket], starts: Positions, block: Bucket) -> pa.Table:
-    onwards = (Hashes.read(own.read()) for own in blocks[blocks.index(block) :])
-    pairs = np.sort(close_pairs(onwards, Hashes.read(block.read())), axis=1)
-    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
-    return pa.table({"row_id": pairs[:, 0], "twin": pairs[:, 1], BUCKET: starts.searchsorted(pairs[:, 0], "right")})
+def _in_cells(bands: Bands, buckets: int, group: Bucket) -> pa.Table:
+    hashes = Hashes.read(group.read())
+    cells = cells_of(hashes.bits, bands).ravel()
+    rows = Hashes(np.tile(hashes.row_ids, len(bands)), np.tile(hashes.bits, (len(bands), 1))).table()
+    return with_columns(rows, cell=cells, **{BUCKET: cells % buckets})
 
 
-def close_pairs(ours: Iterable[Hashes], theirs: Hashes) -> Positions:
-    """Rows of one of our row ids and one of theirs. Within one set, enough pairs to link each group."""
-    pairs = [np.zeros((0, 2), np.int64)]
-    if not len(theirs.bits):
-        return pairs[0]
+def _close_in_cells(bands: Bands, starts: Positions, bucket: Bucket) -> pa.Table:
+    hashes = Hashes.read(rows := bucket.read())
+    sets = (Hashes(hashes.row_ids[own], hashes.bits[own]) for own in split(hashes.bits, rows["cell"].to_numpy(), bands))
+    row_ids, twins, distances = np.concatenate([_NO_PAIRS, *(_nearest(own, own) for own in sets)]).T
+    found = {"row_id": row_ids, "twin": twins, "distance": distances, BUCKET: starts.searchsorted(row_ids, "right")}
+    return pa.table(found).filter(row_ids != twins)
+
+
+def _closest(starts: Positions, found: Bucket) -> pa.Table:
+    """Each band may propose other twins, and every pair costs a look at the pixels."""
+    pairs = query(
+        f"""SELECT DISTINCT least(row_id, twin) AS row_id, greatest(row_id, twin) AS twin FROM (
+            SELECT row_id, unnest(min_by(twin, (distance, twin), {2 * _NEIGHBOURS})) AS twin
+            FROM (SELECT row_id, twin, min(distance) AS distance FROM rows GROUP BY ALL) GROUP BY row_id
+        )""",
+        found.read(),
+    )
+    return pairs.append_column(BUCKET, pa.array(starts.searchsorted(row_ids_in(pairs), "right")))
+
+
+def close_pairs(ours: Hashes, theirs: Hashes) -> Positions:
+    """Rows of one of our row ids and one of theirs. Every hash of ours is compared with all of theirs."""
+    return _nearest(ours, theirs)[:, :2]
+
+
+def _nearest(ours: Hashes, theirs: Hashes) -> Positions:
+    """Rows of our row id, theirs, and the bits in which they differ."""
+    if not len(ours.bits) or not len(theirs.bits):
+        return _NO_PAIRS
     # Equal hashes are searched as one, so that a picture that is there a million times costs no more.
     firsts = np.unique(theirs.bits.view(f"V{HASH_BYTES}").ravel(), return_index=True)[1]
-    index: Any = faiss.IndexBinaryFlat(8 * HASH_BYTES)  # at this distance, FAISS's hash tables are no faster
+    index: Any = faiss.IndexBinaryFlat(8 * HASH_BYTES)
     index.add(theirs.bits[firsts])
-    for own in (own for own in ours if len(own.bits)):
-        for queries in (own.bits, own.bits ^ MIRROR):
-            distances, nearest = index.search(queries, _NEIGHBOURS)
-            rows, ranks = np.nonzero((nearest >= 0) & (distances <= _MOST_BITS))
-            pairs.append(np.column_stack([own.row_ids[rows], theirs.row_ids[firsts[nearest[rows, ranks]]]]))
-    return np.concatenate(pairs)
+    distances, nearest = index.search(np.concatenate([ours.bits, ours.bits ^ MIRROR]), _NEIGHBOURS)
+    rows, _ = close = np.nonzero((nearest >= 0) & (distances <= MOST_BITS))
+    return np.column_stack(
+        [ours.row_ids[rows % len(ours.bits)], theirs.row_ids[firsts[nearest[close]]], distances[close]]
+    )

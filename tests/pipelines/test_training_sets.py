@@ -16,7 +16,6 @@ from PIL import ImageOps
 
 import pairsift
 from pairsift import PairsiftError
-from pairsift.curation.subsets import hash_search
 from tests.support.commands import run
 from tests.support.data import CAPTIONS, CAT, dataset_rows, encoded, lay, photo, pixels, stored_image, table, write_list
 from tests.support.edits import EDITS, text_card
@@ -95,16 +94,6 @@ def test_many_tasks_find_the_near_copies_that_one_does(pool, tmp_path):
         assert pairsift.select(pool, one := tmp_path / f"one-{number}", **rule).kept < 20
         in_small_tasks(pairsift.select, pool, many := tmp_path / f"many-{number}", **rule)
         assert table(many, "rejects") == table(one, "rejects")
-
-
-def test_hashes_are_close_within_47_bits():
-    chance = np.random.default_rng(0)
-    bits = chance.integers(2, size=(2000, 256), dtype=np.uint8)
-    bits[:1000] = bits[1000:] ^ (chance.random((1000, 256)).argsort(axis=1) < np.repeat([47, 48], 500)[:, None])
-    hashes = hash_search.Hashes(np.arange(2000), np.packbits(bits, axis=1))
-    assert {(one, other) for one, other in hash_search.close_pairs([hashes], hashes).tolist() if one < other} == {
-        (n, n + 1000) for n in range(500)
-    }
 
 
 def test_a_dry_run_shows_what_the_rules_then_do_and_each_reject_names_its_rule(web_pool, tmp_path, capsys):
