@@ -30,6 +30,7 @@ STEPS = {
     "curate-memory": "curate --pairs 20000 --memory-only",
     "remote": "remote",
     "duplicates": "duplicates",
+    "searches": "searches",
     "annotation": "annotation",
     "ranking": "ranking",
     "extract": "extract",

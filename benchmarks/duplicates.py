@@ -2,6 +2,7 @@
 
 import io
 import random
+from unittest.mock import patch
 
 import pyarrow.parquet as pq
 from PIL import Image
@@ -9,6 +10,8 @@ from PIL import Image
 import pairsift
 from benchmarks import galleries
 from benchmarks.harness import arguments, fresh, report
+from pairsift.curation.subsets import hash_search
+from pairsift.curation.subsets.hash_bands import choose_bands
 from tests.support.edits import EDITS, text_card
 
 
@@ -36,20 +39,26 @@ def main():
     pairsift.curate(work / "cards", cards := work / "cards-dataset")
     lists = [options.data / f"flickr8k/{split}.parquet" for split in ("test", "train")]
     pairsift.curate(lists, distinct := work / "flickr-images", caption_col="none")
-    for cosine in options.cosines:
+
+    def measure(name, cosine):
         found, originals_kept = {}, {}
-        for name in EDITS:  # each kind alone with the originals, so that no copy is found through another
-            rule = f"url LIKE '%-original.jpg' OR url LIKE '%-{name}.jpg'"
+        for edit in EDITS:  # each kind alone with the originals, so that no copy is found through another
+            rule = f"url LIKE '%-original.jpg' OR url LIKE '%-{edit}.jpg'"
             summary = pairsift.select(planted, fresh(out), where=rule, dedup=True, cosine=cosine)
             left = pq.read_table(out / "pairs")["url"].to_pylist()
             assert len({url.partition("-")[0] for url in left}) == options.photos, "two photos were merged"
-            found[name] = summary.rejects.get("near_duplicate", 0) / options.photos
-            originals_kept[name] = sum("original" in url for url in left) / options.photos
+            found[edit] = summary.rejects.get("near_duplicate", 0) / options.photos
+            originals_kept[edit] = sum("original" in url for url in left) / options.photos
         merged = {
             dataset.name: pairsift.select(dataset, fresh(out), dedup=True, cosine=cosine).rejects
             for dataset in (distinct, cards)
         }
-        report(f"cosine {cosine or 'by default'}", found=found, originals_kept=originals_kept, merged=merged)
+        report(name, found=found, originals_kept=originals_kept, merged=merged)
+
+    for cosine in options.cosines:
+        measure(f"cosine {cosine or 'by default'}", cosine)
+    with patch.object(hash_search, "choose_bands", return_value=choose_bands(500_000_000, hash_search.MOST_BITS)):
+        measure("with the bands for 500 million hashes", None)
 
 
 if __name__ == "__main__":
