@@ -5,11 +5,11 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from pairsift.curation.images.formats import open_image
 from pairsift.curation.io.files import open_file
-from pairsift.schemas.errors import is_shortage
+from pairsift.schemas.errors import is_storage_error
 
 
 def date_and_camera(path: Path) -> tuple[datetime | None, str | None]:
@@ -21,7 +21,8 @@ def date_and_camera(path: Path) -> tuple[datetime | None, str | None]:
             stated = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
             make, model = (_text(exif.get(tag)) for tag in (ExifTags.Base.Make, ExifTags.Base.Model))
         except Exception as error:  # damaged files raise nearly any type inside Pillow
-            if is_shortage(error):
+            is_pillows = type(error) in (OSError, UnidentifiedImageError) and not getattr(error, "errno", None)
+            if is_storage_error(error) and not is_pillows:
                 raise
             return None, None
     taken = None

@@ -4,6 +4,7 @@ import glob
 import hashlib
 import os
 import shutil
+import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -52,6 +53,16 @@ def filesystem_of(path: Path) -> tuple[Any, str]:
         return fsspec.filesystem("file"), str(path.absolute())
     remote: Any = path
     return remote.fs, remote.path
+
+
+def is_file(path: Path) -> bool:
+    """A UPath's own method also says no when the store fails."""
+    if not is_remote(path):
+        return path.is_file()
+    try:
+        return stat.S_ISREG(path.stat().st_mode)
+    except FileNotFoundError:
+        return False
 
 
 def open_file(path: Path) -> IO[bytes]:

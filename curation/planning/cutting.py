@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from pairsift.curation.io.atomic import flushing
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import file_sizes
+from pairsift.curation.io.files import file_sizes, is_file
 from pairsift.curation.io.read_cache import caching_remote_reads
 from pairsift.curation.io.shuffle import Shuffler, grouped
 from pairsift.curation.io.tables import concatenated, conform, widen
@@ -81,7 +81,7 @@ class Cutter:
         found = []
         for number, source, size in inputs:
             with reading(source.path), caching_remote_reads():
-                if source.path.is_file() and source.path.stat().st_size == size:
+                if is_file(source.path) and source.path.stat().st_size == size:
                     is_new = source.fingerprint not in self.known_fingerprints
                     cut = self.cut(number, source, source.tables()).model_dump_json() if is_new else None
                     found.append({"number": number, "fingerprint": source.fingerprint, "cut": cut})

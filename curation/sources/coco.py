@@ -9,7 +9,7 @@ from typing import Any
 import ijson
 import pyarrow as pa
 
-from pairsift.curation.io.files import location
+from pairsift.curation.io.files import is_file, location
 from pairsift.curation.sources.columns import PROBLEM
 from pairsift.curation.sources.json_lists import json_items, record_tables
 from pairsift.curation.sources.lists import ListSource, find_start
@@ -53,7 +53,7 @@ def _folder_holding(file: str, path: Path, root: Path | None) -> Path | None:
     if not root and (split := re.search(r"(train|val|test)\d{4}", path.name)):
         above = base.resolve().parent
         candidates += [above / split[0], above / "images" / split[0]]
-    return find_start([file], ([folder] for folder in candidates), lambda folder, own: (folder / own).is_file(), path)
+    return find_start([file], ([folder] for folder in candidates), lambda folder, own: is_file(folder / own), path)
 
 
 def _coco_records(path: Path, local: bool) -> Iterator[dict[str, Any]]:

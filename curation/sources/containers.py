@@ -15,11 +15,11 @@ from typing import IO, Self
 
 from pairsift.curation.io.files import filesystem_of, is_remote
 from pairsift.curation.io.scratch import scratch_folder
+from pairsift.curation.io.storage_faults import stopping_at_faults
 from pairsift.curation.sources.file_kinds import is_system_name
 from pairsift.curation.sources.json_lists import MAX_OBJECT_BYTES
 from pairsift.curation.sources.local_files import file_within
 from pairsift.curation.sources.pairing import File, pair_files
-from pairsift.schemas.errors import is_shortage
 from pairsift.schemas.inputs import Unused
 from pairsift.schemas.reasons import Rejected
 
@@ -36,6 +36,8 @@ class Container(ABC):
     hidden: Sequence[File] = ()
     # The folder that the names of the top-level files start with.
     top = ""
+    # Where a folder's names start from.
+    root = Path()
 
     @abstractmethod
     def read(self, file: File, most: int) -> bytes: ...
@@ -180,7 +182,7 @@ class Folder(Container):
         try:
             return file_within(self.root, file.name)
         except Rejected as problem:
-            raise OSError(problem.detail) from None
+            raise FileNotFoundError(problem.detail) from None
 
 
 def is_dataset(names: Collection[str]) -> bool:
@@ -200,10 +202,9 @@ def _entries(folder: Path, prefix: str) -> Iterator[File]:
         return
     for entry in os.scandir(folder):
         try:
-            status = entry.stat()
-        except OSError as error:
-            if is_shortage(error):
-                raise
+            with stopping_at_faults(folder, entry.name):
+                status = entry.stat()
+        except OSError:
             yield File(prefix + entry.name, 0)  # such as a broken link
             continue
         if stat.S_ISDIR(status.st_mode):

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pydantic_core import from_json
 
 from pairsift.curation.io.errors import reading
+from pairsift.curation.io.storage_faults import StorageFault, stopping_at_faults
 from pairsift.curation.io.tables import concatenated, with_columns
 from pairsift.curation.io.workbooks import WORKBOOK_SUFFIXES
 from pairsift.curation.sources.columns import CAPTION_NAMES, NO_COLUMN, PROBLEM, find_column, plain_name
@@ -28,7 +29,7 @@ from pairsift.curation.sources.lists import ListSource, find_start, with_relativ
 from pairsift.curation.sources.pairing import File, Sample, folded_name, pair_files
 from pairsift.curation.sources.source import NotAList
 from pairsift.curation.sources.unused import UnusedLog
-from pairsift.schemas.errors import PairsiftError, is_shortage
+from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.inputs import Unused
 from pairsift.schemas.options import InputOptions
 
@@ -67,14 +68,16 @@ class Contents:
                 record = from_json(self._text_of(file))
                 record = record if isinstance(record, dict) else {"json": record}
             text = self._text_of(file).strip() if (file := sample.caption) else None
-        except (OSError, ValueError) as error:
-            if is_shortage(error):
-                raise
+        except (OSError, ValueError):
             return {PROBLEM: f"cannot read {storable(file.name if file else '')} as UTF-8 text or JSON"}
         return self._with_caption(record, text, posixpath.basename(sample.image.name) if sample.image else "")
 
     def _text_of(self, file: File) -> str:
-        return self._container.read(file, MAX_CAPTION_BYTES).decode("utf-8-sig").replace("\r\n", "\n")
+        return self._first_bytes(file).decode("utf-8-sig").replace("\r\n", "\n")
+
+    def _first_bytes(self, file: File) -> bytes:
+        with stopping_at_faults(self._container.root, file.name):
+            return self._container.read(file, MAX_CAPTION_BYTES + 1)
 
     def _with_caption(self, record: dict[str, Any], text: str | None, image_name: str) -> dict[str, Any]:
         wanted = self._options.caption_col
@@ -133,12 +136,15 @@ class Contents:
         is_meant = is_prominent and suffix not in (*SIDECAR_SUFFIXES, *WORKBOOK_SUFFIXES)  # those have many other uses
         path = Path(file.name)
         try:
-            if suffix in SIDECAR_SUFFIXES and not _SIGN_OF_A_LIST.search(self._container.read(file, 1 << 20)):
+            if suffix in SIDECAR_SUFFIXES and not _SIGN_OF_A_LIST.search(self._first_bytes(file)):
                 return False
             if ".lemma." in file.name:  # Flickr8k has all its captions a second time
                 raise NotAList("Its captions are lemmatised.")
-            with self._container.as_path(file) as path, reading(path):
+            root = self._container.root
+            with self._container.as_path(file) as path, reading(path), stopping_at_faults(root, file.name):
                 self._add_list(file, path, is_meant)
+        except StorageFault:
+            raise
         except (PairsiftError, OSError) as error:
             why = str(error).replace(str(path), self._label + file.name)
             if is_meant and not isinstance(error, NotAList):

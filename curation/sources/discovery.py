@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import arrow_input, checksum, expand, is_remote, location
+from pairsift.curation.io.files import arrow_input, checksum, expand, is_file, is_remote, location
 from pairsift.curation.io.text_lines import format_suffix
 from pairsift.curation.io.workbooks import WORKBOOK_SUFFIXES
 from pairsift.curation.sources.archives import Archive
@@ -63,9 +63,7 @@ def open_sources(
         named, paths = paths, [path for path in paths if not _is_written_to(output, path.resolve())]
         if named and not paths:
             raise PairsiftError(f"{named[0]} is both the input and the output. Choose another folder with -o.")
-    photos, sidecars = opener.loose_photos(
-        [path.absolute() for path in paths if is_image(path.name) and path.is_file()]
-    )
+    photos, sidecars = opener.loose_photos([path.absolute() for path in paths if is_image(path.name) and is_file(path)])
     sources: list[Source] = []
     for are_folders, run in groupby(paths, lambda path: path.is_dir()):
         if are_folders:
@@ -159,7 +157,7 @@ class _Opener:
 
     def _open(self, path: Path, name: str) -> Source:
         suffix, options = format_suffix(path), self._options
-        if not path.is_file():
+        if not is_file(path):
             raise PairsiftError(f"{path} is not a regular file. Save the list to one first.")
         if path.suffix.lower() in ARCHIVE_SUFFIXES:
             return Archive(path, name, options, self._need_caption)
@@ -193,5 +191,5 @@ def _record_of(path: Path) -> Path:
 
 def _is_downloaded_shard(path: Path) -> bool:
     with reading(path):
-        has_images = path.with_suffix(".tar").is_file() or path.with_suffix("").is_dir()
+        has_images = is_file(path.with_suffix(".tar")) or path.with_suffix("").is_dir()
         return has_images and is_download_record(pq.read_schema(arrow_input(path)).names)

@@ -11,15 +11,16 @@ from pathlib import Path
 from typing import Generic, TypeVar
 from unicodedata import normalize
 
-from pairsift.curation.io.files import is_remote, open_file
+from pairsift.curation.io.files import is_file, is_remote, open_file
 from pairsift.curation.io.processes import Crashed, ProcessPool
-from pairsift.schemas.errors import is_shortage
+from pairsift.curation.io.storage_faults import stopping_at_faults
 from pairsift.schemas.reasons import Reason, Rejected
 
 Output = TypeVar("Output")
 # Reading fewer files takes less time than starting a process.
 _WORTH_PROCESSES = 10_000
 _FILES_AT_A_TIME, _MOST_PROCESSES = 1250, 8
+_OUTSIDE = "the path is outside the input's folder; use --root to allow it"
 
 
 def file_within(root: Path, relative: str) -> Path:
@@ -31,11 +32,11 @@ def file_within(root: Path, relative: str) -> Path:
             return root / relative
         # A list made on macOS spells accents in another way than the files that were copied from there.
         for spelling in dict.fromkeys([relative, normalize("NFC", relative), normalize("NFD", relative)]):
-            path = (root / spelling).resolve()
-            if not path.is_relative_to(root):
-                raise Rejected(Reason.OUTSIDE_ROOT, "the path is outside the input's folder; use --root to allow it")
-            if path.is_file():
-                return path
+            with stopping_at_faults(root, relative):
+                if not (path := (root / spelling).resolve()).is_relative_to(root):
+                    raise Rejected(Reason.OUTSIDE_ROOT, _OUTSIDE)
+                if is_file(path):
+                    return path
     except (OSError, ValueError, RuntimeError):  # a name too long, a NUL, a loop of links
         pass
     raise Rejected(Reason.FILE_MISSING, "no such file")
@@ -77,10 +78,9 @@ class FileReader(Generic[Output]):
 def read_within(read: Callable[[Path], Output], root: Path, relative: str | None) -> Output | None:
     """None for a file that cannot be read."""
     try:
-        return read(file_within(root, relative or ""))
-    except (Rejected, OSError) as error:
-        if is_shortage(error):
-            raise
+        with stopping_at_faults(root, relative or ""):
+            return read(file_within(root, relative or ""))
+    except (Rejected, OSError):
         return None
 
 

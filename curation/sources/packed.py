@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pairsift.curation.io.arrow_files import ARROW_SUFFIXES, arrow_schema, read_arrow
-from pairsift.curation.io.files import arrow_input
+from pairsift.curation.io.files import arrow_input, is_file
 from pairsift.curation.io.text_lines import format_suffix
 from pairsift.curation.sources.columns import URL_NAMES, Columns, find_column, image_column
 from pairsift.curation.sources.containers import Tar
@@ -133,8 +133,8 @@ class DownloadedShard(PackedSource):
     def __init__(self, path: Path, name: str, options: InputOptions) -> None:
         super().__init__(path, name, options)
         archive = path.with_suffix(".tar")
-        self.kind = "tar" if archive.is_file() else "files"
-        self.location = (archive if archive.is_file() else path.with_suffix("")).resolve()
+        self.kind = "tar" if is_file(archive) else "files"
+        self.location = (archive if self.kind == "tar" else path.with_suffix("")).resolve()
         self.has_captions = self._columns(pq.read_schema(arrow_input(path)).names).caption is not None
 
     def tables(self) -> Iterator[pa.Table]:

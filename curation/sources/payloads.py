@@ -9,8 +9,9 @@ from tempfile import TemporaryFile
 from typing import Any, Protocol
 
 from pairsift.curation.io.files import read_range
+from pairsift.curation.io.storage_faults import stopping_at_faults
 from pairsift.curation.sources.local_files import file_within
-from pairsift.schemas.errors import first_line, is_shortage
+from pairsift.schemas.errors import first_line
 from pairsift.schemas.reasons import Reason, Rejected
 
 _BODY_IN_MEMORY = 1_000_000
@@ -41,11 +42,10 @@ class LocalFile:
     def read(self, max_bytes: int) -> bytes:
         path = file_within(self.root, self.path)
         try:
-            _require_at_most(path.stat().st_size, max_bytes)
-            return path.read_bytes()
+            with stopping_at_faults(self.root, self.path):
+                _require_at_most(path.stat().st_size, max_bytes)
+                return path.read_bytes()
         except OSError as error:
-            if is_shortage(error):
-                raise
             raise Rejected(Reason.FILE_MISSING, error.strerror or first_line(error)) from None
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from pairsift.curation.io.atomic import atomic_write_text
-from pairsift.curation.io.files import file_sizes
+from pairsift.curation.io.files import file_sizes, is_file
 from pairsift.curation.store.folder import DamagedRecord, OutputFolder
 from pairsift.schemas.manifest import Commit
 
@@ -71,7 +71,7 @@ def _read_shard_states(folder: OutputFolder) -> tuple[dict[int, ShardState], Cou
         parent, _, base = name.rpartition("/")
         wanted, path = commit.files[name].bytes, folder.root / name
         # The listing may be older than the shard's publishing.
-        return sizes(parent).get(base) == wanted or (path.is_file() and path.stat().st_size == wanted)
+        return sizes(parent).get(base) == wanted or (is_file(path) and path.stat().st_size == wanted)
 
     states, counts = {}, Counter[str]()
     for commit in folder.latest_commits():

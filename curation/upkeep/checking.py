@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from pairsift.curation.index.reports import build_folders, report_paths
 from pairsift.curation.io.atomic import temporary_files_in
-from pairsift.curation.io.files import checksum, file_sizes, local_copy, open_file
+from pairsift.curation.io.files import checksum, file_sizes, is_file, local_copy, open_file
 from pairsift.curation.io.parquet import read_table
 from pairsift.curation.store.columns import read_added_columns
 from pairsift.curation.store.damage import note_damage
@@ -58,7 +58,7 @@ class _Checker:
             return commit, [(record, "is committed, but its files have yet to be moved into place", _FINISH_RUN)]
         with ExitStack() as stack:
             paths = {name: folder.root / name for name in commit.files}
-            if (tar := paths.get(images := shard_files(shard).images)) and tar.is_file():
+            if (tar := paths.get(images := shard_files(shard).images)) and is_file(tar):
                 paths[images] = stack.enter_context(local_copy(tar))
             faults = ((name, _fault(paths[name], file.sha256)) for name, file in commit.files.items())
             problems = [(name, fault, _REMAKE) for name, fault in faults if fault]
@@ -178,6 +178,6 @@ def _column_problems(root: Path) -> Iterator[Problem]:
 
 
 def _fault(path: Path, sha256: str) -> str | None:
-    if not path.is_file():
+    if not is_file(path):
         return "is missing"
     return None if checksum(path) == sha256 else "does not match its checksum"

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from threading import Event
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -76,11 +77,14 @@ def test_a_resolver_without_descriptors_condemns_no_name(fetch, monkeypatch, no_
         fetch(["http://a.test/a.jpg"])
 
 
-def test_a_file_is_not_missing_for_lack_of_descriptors(tmp_path, monkeypatch):
+@pytest.mark.parametrize("call", ["stat", "read_bytes"])
+@pytest.mark.parametrize("code", [errno.EMFILE, errno.EIO, errno.ESTALE, errno.ENOTCONN])
+def test_a_file_is_not_missing_for_lack_of_descriptors_or_of_its_disk(tmp_path, monkeypatch, call, code):
     (tmp_path / "a.jpg").write_bytes(JPEG)
-    monkeypatch.setattr(Path, "read_bytes", no_descriptors)
-    with pytest.raises(OSError, match="Too many open files"):
-        LocalFile(tmp_path, "a.jpg").read(10**6)
+    (tmp_path / "link.jpg").symlink_to("a.jpg")
+    with monkeypatch.context() as patch, pytest.raises(PairsiftError, match=f"link.jpg.*{os.strerror(code)}"):
+        patch.setattr(Path, call, Mock(side_effect=OSError(code, os.strerror(code))))
+        LocalFile(tmp_path, "link.jpg").read(10**6)
 
 
 def test_no_row_times_out_because_we_filled_the_link(web, fetch):

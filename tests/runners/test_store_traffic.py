@@ -3,6 +3,7 @@
 import errno
 import random
 import uuid
+from contextlib import contextmanager
 from tempfile import TemporaryFile
 
 import pytest
@@ -12,10 +13,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pairsift
+from pairsift.curation.images.exif import date_and_camera
 from pairsift.curation.io.atomic import create_once
 from pairsift.curation.io.files import location, open_file, read_spans
 from pairsift.curation.io.read_cache import ReadCache
+from pairsift.curation.sources.local_files import read_within
+from pairsift.curation.sources.payloads import LocalFile
 from pairsift.curation.store import snapshot
+from pairsift.schemas.reasons import Rejected
 from tests.support.cluster import free_port, relay, s3_environment, s3_server
 from tests.support.data import bytes_in, photo
 from tests.support.embeddings import import_synthetic, synthetic, write_part
@@ -119,3 +124,48 @@ def test_a_conflict_on_a_conditional_write_is_waited_out(bucket, monkeypatch, ot
     monkeypatch.setattr(bucket.fs, "pipe_file", conflict_twice)
     assert create_once(bucket / "once", "ours") != other_writer_wins
     assert (bucket / "once").read_text() == ("theirs" if other_writer_wins else "ours")
+
+
+@contextmanager
+def refusing(store, monkeypatch, operation, suffix):
+    """moto's credentials never expire, so this raises what s3fs does once they have."""
+
+    real = type(store)._call_s3
+
+    async def call(self, method, *arguments, **options):
+        if method == operation and options.get("Key", "").endswith(suffix):
+            raise PermissionError("The provided token has expired.")
+        return await real(self, method, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(store), "_call_s3", call)
+        yield
+
+
+@pytest.mark.parametrize(
+    ("operation", "suffix"), [("head_object", ".png"), *(("get_object", own) for own in (".png", ".txt", ".csv"))]
+)
+def test_a_store_that_fails_stops_the_run_and_costs_no_row(bucket, tmp_path, monkeypatch, operation, suffix):
+    files = {"a.png": photo(), "a.txt": b"a cat", "b/b.png": photo(), "b/captions.csv": b"file,caption\nb.png,a cat"}
+    for name, content in files.items():
+        (bucket / name).write_bytes(content)
+    name = next(name for name in files if name.endswith(suffix))
+    with refusing(bucket.fs, monkeypatch, operation, suffix):
+        with pytest.raises(pairsift.PairsiftError, match="token has expired"):
+            pairsift.download(bucket, tmp_path / "out")
+        with pytest.raises(pairsift.PairsiftError, match="token has expired"):
+            LocalFile(bucket, name).read(10**7)
+        with pytest.raises(pairsift.PairsiftError, match="token has expired"):
+            read_within(date_and_camera, bucket, name)
+    summary = pairsift.download(bucket, tmp_path / "out")
+    assert (summary.kept, summary.rejects, summary.uncaptioned) == (2, {}, 0)
+    with pytest.raises(Rejected, match="no such file"):
+        LocalFile(bucket, "gone.png").read(10**7)
+
+
+def test_check_records_no_damage_for_a_store_that_fails(bucket, tmp_path, monkeypatch):
+    import_synthetic(write_part(tmp_path / "given", 0, *synthetic(10, seed=0)), bucket)
+    failing = refusing(bucket.fs, monkeypatch, "head_object", "rejects/00000.parquet")
+    with failing, pytest.raises(pairsift.PairsiftError, match="token has expired"):
+        pairsift.check(bucket)
+    assert not (bucket / "commits/damaged.json").exists()
