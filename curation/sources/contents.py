@@ -39,6 +39,10 @@ _LOCATION = re.compile(r"(?i)geo|gps|exif|location|coordinat|latitude|longitude|
 _MOST_REASONS = 10
 
 
+class _TooLarge(Exception):
+    pass
+
+
 class ListedRows(NamedTuple):
     source: ListSource
     # Under the plan's names. Each `url` is a name in the container, whether or not there is such a file.
@@ -68,12 +72,16 @@ class Contents:
                 record = from_json(self._text_of(file))
                 record = record if isinstance(record, dict) else {"json": record}
             text = self._text_of(file).strip() if (file := sample.caption) else None
+        except _TooLarge as error:
+            return {PROBLEM: str(error)}
         except (OSError, ValueError):
             return {PROBLEM: f"cannot read {storable(file.name if file else '')} as UTF-8 text or JSON"}
         return self._with_caption(record, text, posixpath.basename(sample.image.name) if sample.image else "")
 
     def _text_of(self, file: File) -> str:
-        return self._first_bytes(file).decode("utf-8-sig").replace("\r\n", "\n")
+        if len(content := self._first_bytes(file)) > MAX_CAPTION_BYTES:
+            raise _TooLarge(f"{storable(file.name)} is over {MAX_CAPTION_BYTES:,} bytes")
+        return content.decode("utf-8-sig").replace("\r\n", "\n")
 
     def _first_bytes(self, file: File) -> bytes:
         with stopping_at_faults(self._container.root, file.name):

@@ -172,3 +172,9 @@ def test_every_image_ends_in_one_place_with_its_own_caption_or_none(tmp_path_fac
     for name in {*names, "plain.jpg"}:
         assert rows[name] + any(name == own or (own.endswith("/") and name.startswith(own)) for own in unused) == 1
     assert [(image, outcome) for image, outcome in found if image and outcome not in (image, None, UNCLEAR)] == []
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_sidecar_past_the_limit_is_not_cut_short(tmp_path, kind):
+    members = images("1.jpg", "2.jpg") | {"1.txt": "a" * 1_000_001, "2.txt": "a" * 1_000_000}
+    assert read(tmp_path, kind, members)[0] == [("1.jpg", "malformed_row"), ("2.jpg", "a" * 1_000_000)]
