@@ -127,6 +127,7 @@ def _typed(table: pa.Table, path: Path, keys: Sequence[str]) -> pa.Table:
         cells = pc.utf8_lower(pc.if_else(is_blank, None, trimmed))
         for pattern, kind in (
             (r"^(0|-?[1-9]\d{0,17})$", pa.int64()),
+            (r"^-?\d+$", pa.string()),  # long ids, which a float would round
             (NUMBER + "|^nan$", pa.float64()),
             ("^(true|false)$", pa.bool_()),
         ):

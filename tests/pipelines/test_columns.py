@@ -101,6 +101,12 @@ def test_join_reports_its_keys_and_every_reader_sees_the_columns(dataset, tmp_pa
     assert column(dataset, "new_licence")[:2] == ["MIT", None]
 
 
+def test_join_rounds_no_long_id(dataset, tmp_path):
+    rows = [("chelsea.png", "1790000000000000001"), ("coffee.png", "7")]
+    pairsift.join(dataset, write_list(tmp_path / "t.csv", rows, ("url", "post")))
+    assert set(column(dataset, "post")) == {None, "1790000000000000001", "7"}
+
+
 def test_a_function_reads_what_its_parameters_name(dataset, tmp_path):
     rows = table(dataset, "pairs")
     pairsift.score(dataset, "size", function=lambda image, stars: {"w": image.width, "more": stars + 0.5})
