@@ -48,7 +48,8 @@ class RowFunction(Signal):
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         results = self._results(batch)
-        if extra := results.keys() - {*self.writes.names, self._name}:
+        others = results.keys() - set(self.writes.names)
+        if extra := [name for name in others if any(value is not None for value in results[name])]:
             raise PairsiftError(f"The function returned {min(extra)} for some rows only. Return the same keys for all.")
         return pa.record_batch(
             {name: self._array(results.get(name, [None] * len(batch))) for name in self.writes.names}
@@ -67,6 +68,8 @@ class RowFunction(Signal):
                     f"The function failed on the pair {key}: {type(error).__name__}: {first_line(error)}"
                 ) from error
         if keys := dict.fromkeys(key for result in results if isinstance(result, dict) for key in result):
+            if not all(isinstance(result, dict | None) for result in results):
+                raise PairsiftError("The function returned a dict for some rows only. Return the same keys for all.")
             return {f"{self._name}_{key}": [(result or {}).get(key) for result in results] for key in keys}
         return {self._name: results}
 

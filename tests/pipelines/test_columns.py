@@ -119,9 +119,11 @@ def test_a_function_reads_what_its_parameters_name(dataset, tmp_path):
     for function, message in (
         (lambda captoin: 1, "no column 'captoin'"),
         (lambda stars: 1 / (stars - 5), "pair 000011: ZeroDivisionError"),
+        (lambda stars: {"a": 1} if stars < 2 else 1, "for some rows only"),
+        (lambda key: {"a": 1} if key < "00001" else 1, "for some rows only"),
     ):
         with pytest.raises(PairsiftError, match=message):
-            pairsift.score(dataset, "bad", function=function)
+            pairsift.score(dataset, "bad", function=function, replace=True)
 
 
 def test_a_function_is_known_by_its_code_and_the_values_that_it_uses(dataset):
