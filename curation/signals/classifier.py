@@ -32,7 +32,8 @@ class Classifier(Signal):
     def __init__(self, name: str, model: str, label: str | None, device: str) -> None:
         self._model_name, self.device, folder = model, device, _files_of(model)
         self._revision = folder.name
-        self._labels = _labels_of(json.loads((folder / "config.json").read_bytes()))
+        self._labels = _labels_of(config := json.loads((folder / "config.json").read_bytes()))
+        self._is_multi_label = config.get("problem_type") == "multi_label_classification"
         self._chosen = None if label is None else _position_of(label, self._labels, model)
         if self._chosen is not None:
             self.writes = pa.schema({name: pa.float32()})
@@ -41,7 +42,9 @@ class Classifier(Signal):
             self.writes = pa.schema(dict.fromkeys(names, pa.float32()))
         else:
             self.writes = pa.schema({name: pa.string(), f"{name}_probability": pa.float32()})
-        self.fingerprint = f"classifier {weights_sha256(folder / _WEIGHTS)} {self._chosen}"
+        self.fingerprint = (
+            f"classifier {weights_sha256(folder / _WEIGHTS)} {self._chosen}" + " each" * self._is_multi_label
+        )
 
     def setup(self, cores: int, number: int) -> None:
         folder, gpus = _files_of(self._model_name, self._revision), gpu_count(self.device or "auto")
@@ -75,7 +78,7 @@ class Classifier(Signal):
 
     def _probabilities(self, pixels: list[Tensor]) -> Tensor:
         logits = self._logits(torch.stack(pixels).to(self._device.torch_device)).float()
-        return logits.sigmoid() if logits.shape[1] == 1 else logits.softmax(dim=1)
+        return logits.sigmoid() if logits.shape[1] == 1 or self._is_multi_label else logits.softmax(dim=1)
 
 
 def _files_of(model: str, revision: str | None = None) -> Path:

@@ -237,20 +237,22 @@ def test_a_hub_classifier_gives_timms_probabilities(dataset):
     assert column(dataset, "espresso") == pytest.approx(expected[:, 967].tolist(), abs=1e-4)
 
 
-def test_a_transformers_classifier_with_an_nsfw_label(dataset, tmp_path):
-    from transformers import ViTConfig, ViTForImageClassification, ViTImageProcessor
+@pytest.mark.parametrize("problem", [None, "multi_label_classification"])
+def test_a_transformers_classifier_with_an_nsfw_label(dataset, tmp_path, problem):
+    from transformers import ViTConfig, ViTForImageClassification, ViTImageProcessor, pipeline
 
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
     model, processor = (
-        ViTForImageClassification(ViTConfig(id2label={0: "normal", 1: "NSFW"}, **sizes)).eval(),
+        ViTForImageClassification(ViTConfig(id2label={0: "normal", 1: "NSFW"}, problem_type=problem, **sizes)).eval(),
         ViTImageProcessor(),
     )
     model.save_pretrained(tmp_path / "model")
     processor.save_pretrained(tmp_path / "model")
     pairsift.score(dataset, "nsfw", classifier=str(tmp_path / "model"))
     image = pixels(stored_image(dataset, table(dataset, "pairs")[0]))
+    expected = pipeline("image-classification", model, image_processor=processor, device="cpu")(image)
     assert column(dataset, "nsfw")[0] == pytest.approx(
-        model(**processor(image, return_tensors="pt")).logits.softmax(1)[0, 1].item(), abs=1e-5
+        {own["label"]: own["score"] for own in expected}["NSFW"], abs=1e-5
     )
     assert pairsift.score(dataset, "all", classifier=str(tmp_path / "model")).columns == ["all_normal", "all_nsfw"]
 
