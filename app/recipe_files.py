@@ -39,7 +39,8 @@ def read_commands(path: Path) -> list[list[str]]:
         start = _COMMAND.match(text, position)
         words = start and _WORDS.match(text, start.end())
         if not words or text[words.end() : words.end() + 1] not in ("", "\n"):
-            raise PairsiftError(f"{path} has a line that is no pairsift command, or has an open quote: {line[:80]}")
+            fault = "a no-break space" if not start and "\xa0" in line else "an open quote"
+            raise PairsiftError(f"{path} has a line that is no pairsift command, or has {fault}: {line[:80]}")
         commands.append(_split(words[0]))
         position = words.end() + 1
     if not commands:

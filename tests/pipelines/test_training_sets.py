@@ -219,6 +219,7 @@ def test_a_card_is_a_recipe_that_makes_the_dataset_again(tmp_path, monkeypatch, 
     [
         ("rm -r x", "no pairsift command"),
         ("pairsift select a -o b --where 'x", "open quote"),
+        ("pairsift\xa0check a", "no-break space"),
         ("pairsift serve a", "can use only"),
         ("pairsift select a -o b --dedupe", "unrecognized arguments: --dedupe"),
         ("pairsift select a -o b --top-fraction 30", "--top-fraction 30"),
