@@ -106,7 +106,7 @@ def _add_pairs(page: Page, pairs: _Pairs, counts: Counts) -> None:
         base = can_ada.parse(page.url)
         base = base + page.base if page.base else base
     for written, text in page.images:
-        if not text or not (caption := " ".join(text.split())):
+        if not text or not (caption := single_spaced(text)):
             uncaptioned += 1
         elif url := _resolved(base, written):
             urls.append(url)
@@ -115,6 +115,11 @@ def _add_pairs(page: Page, pairs: _Pairs, counts: Counts) -> None:
         else:
             counts.rejects[Reason.BAD_URL] += 1
     counts.rejects[Reason.NO_CAPTION] += uncaptioned
+
+
+def single_spaced(text: str) -> str:
+    """Most captions need no splitting: the space is the only white space that is printable."""
+    return text.strip() if text.isprintable() and "  " not in text else " ".join(text.split())
 
 
 def _resolved(base: can_ada.URL | None, written: str) -> str | None:

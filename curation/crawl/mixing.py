@@ -9,7 +9,7 @@ import pyarrow as pa
 from pairsift.curation.crawl.extracting import counts_of
 from pairsift.curation.io.atomic import atomic_write
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.parquet import read_table, write_parquet
+from pairsift.curation.io.parquet import read_parquet, write_parquet
 from pairsift.curation.io.shared_keys import key_columns, query
 from pairsift.curation.io.shuffle import BUCKET, Bucket, Shuffler, grouped
 from pairsift.curation.io.tables import conform, with_columns
@@ -42,10 +42,10 @@ def _counts(paths: list[Path]) -> pa.Table:
 
 
 def _keyed(repeats: str, buckets: int, task: tuple[bool, list[Path]]) -> pa.Table:
-    is_new, tables = task[0], []
+    is_new, tables = task[0], [LIST.empty_table()]
     for path in task[1]:
         with reading(path):
-            tables.append(read_table(path, LIST.names))
+            tables += read_parquet(path, LIST.names)
     rows = pa.concat_tables(tables)
     keys = query(f"SELECT {key_columns('url' if repeats == 'url' else 'url || chr(10) || caption')} FROM rows", rows)
     rows = rows if is_new else conform(rows.select([]), LIST)

@@ -16,6 +16,7 @@ import pairsift
 from pairsift import PairsiftError
 from pairsift.cli import main
 from pairsift.curation.crawl import crawl_files, gzip_members
+from pairsift.curation.crawl.extracting import single_spaced
 from tests.support.crawls import members, record, warc_page, wat_page, write_crawl
 from tests.support.data import CAT, small_jpeg
 from tests.support.kills import call_until
@@ -290,3 +291,8 @@ def test_where_the_paths_of_a_list_start(tmp_path):
 def test_a_crawl_with_no_pair_is_no_success(tmp_path):
     with pytest.raises(SystemExit, match="No pair was found"):
         main(["extract", str(write_crawl(tmp_path / "a.wat", [wat_page(PAGE)])), "-o", str(tmp_path / "lists")])
+
+
+def test_every_kind_of_white_space_in_a_caption_becomes_one_space():
+    for space in filter(str.isspace, map(chr, range(0x10000))):
+        assert single_spaced(f"{space}a{space}b{space}") == single_spaced(f"a{space}{space}b") == "a b"
