@@ -6,10 +6,12 @@ import pytest
 from hypothesis import settings
 
 import pairsift
+from pairsift.curation.encoders.hub import configure_hub
 from tests.support.data import downloaded_rows, write_list
 from tests.support.web import Web
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+configure_hub()  # also for the libraries that the tests compare with
 # A shell starts background jobs with Ctrl-C ignored, which the processes that the tests interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

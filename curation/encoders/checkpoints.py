@@ -2,14 +2,12 @@
 
 import hashlib
 import json
-import os
 import re
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pairsift.curation.encoders.hub import configure_hub, hub_files
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.manifest import ModelRecord
 from pairsift.schemas.options import DEFAULT_MODEL
@@ -36,7 +34,7 @@ class Checkpoint:
 
 def find_checkpoint(name: str, pinned: ModelRecord | None = None) -> Checkpoint:
     """Locate a model, downloading it if need be. A dataset's `pinned` model keeps its revision and its settings."""
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    configure_hub()
     name = name.removeprefix("open_clip:")
     if name in _DEFAULT_MODEL_ALIASES:
         name = DEFAULT_MODEL
@@ -64,25 +62,6 @@ def checkpoint_of(model: ModelRecord, name: str | None = None) -> Checkpoint:
     if not found.record.same_as(model):  # queries would find nonsense
         raise PairsiftError(f"The dataset was embedded with other weights ({model.name}). Name those with --model.")
     return found
-
-
-def hub_files(repository: str, revision: str | None, weight_files: Sequence[str], config: str) -> Path:
-    """The folder of a hub model, with its small files and the first of `weight_files` that it has."""
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    from huggingface_hub import snapshot_download
-
-    def download(weights: str, offline: bool) -> Path:
-        patterns = ["*.json", "*.txt", "*.model", "*.tiktoken", weights]
-        return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns, local_files_only=offline))
-
-    # The cache first: a model that is already here needs no network.
-    for offline in (True, False):
-        for weights in weight_files:
-            with suppress(*([OSError] if offline else [])):
-                folder = download(weights, offline)
-                if (folder / weights).exists() and (folder / config).exists():
-                    return folder
-    raise FileNotFoundError(f"the repository has no {config} with {weight_files[0]}")
 
 
 def _from_folder(name: str, folder: Path, revision: str | None = None) -> Checkpoint:

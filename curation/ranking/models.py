@@ -1,6 +1,5 @@
 """Rerankers that are models of their own: a stronger dual encoder, and a cross-encoder's match head."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from PIL import Image
 from pairsift.curation.encoders.checkpoints import find_checkpoint
 from pairsift.curation.encoders.devices import choose_device
 from pairsift.curation.encoders.encoder import Vectors, load_encoder
+from pairsift.curation.encoders.hub import configure_hub
 from pairsift.curation.images.decoders import loaded
 from pairsift.curation.ranking.reranker import FeatureCache, Item
 from pairsift.curation.shards.embedding import Embedder
@@ -36,7 +36,7 @@ class MatchHead:
     """BLIP's image-text matching head. A score is the log-odds of a match. Each image is encoded once."""
 
     def __init__(self, name: str, options: ModelOptions) -> None:
-        os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+        configure_hub()
         self._device = choose_device(options.device)
         try:
             from transformers import BlipForImageTextRetrieval, BlipProcessor
