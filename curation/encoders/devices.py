@@ -1,8 +1,9 @@
 """Running a batch on a CPU or a GPU."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pairsift.schemas.errors import PairsiftError, first_line
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Cpu:
@@ -70,7 +73,34 @@ def open_device(name: str) -> Device:
         raise PairsiftError(f"The GPU cannot be used ({first_line(error)}). Free it, or use --device cpu.") from None
 
 
-def is_gpu_out_of_memory(error: RuntimeError) -> bool:
+class FittingBatches:
+    """Runs inputs on a device in batches, which are halved for good when its memory runs out."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._shrunk = device, dict[Hashable, int]()
+
+    def __call__(
+        self, compute: Callable[[Sequence[Any]], Tensor], inputs: Sequence[Any], size: int, kind: Hashable
+    ) -> Tensor:
+        """Each `kind` of work has a size of its own."""
+        parts, start = [], 0
+        while start < len(inputs):
+            batch = inputs[start : start + self._shrunk.get(kind, size)]
+            try:
+                parts.append(self._device.run(partial(compute, batch)))
+                start += len(batch)
+            except RuntimeError as error:
+                if not _is_gpu_out_of_memory(error):
+                    raise
+                if len(batch) == 1:
+                    raise PairsiftError(
+                        "The GPU has too little free memory for this model. Free some, or use --device cpu."
+                    ) from None
+                self._shrunk[kind] = min(len(batch) // 2, self._shrunk.get(kind, size))
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def _is_gpu_out_of_memory(error: RuntimeError) -> bool:
     """cuBLAS and cuDNN allocate outside PyTorch, and say so in their own way."""
     return isinstance(error, torch.OutOfMemoryError) or "_ALLOC_FAILED" in str(error)
 
@@ -86,6 +116,11 @@ def choose_device(name: str) -> torch.device:
 
 def gpu_count(device: str) -> int:
     return torch.cuda.device_count() if device in ("auto", "cuda") else int(device != "cpu")
+
+
+def worker_device(device: str, number: int) -> str:
+    """A machine's nth worker takes its nth GPU."""
+    return f"cuda:{number % gpus}" if (gpus := gpu_count(device)) > 1 else device
 
 
 class _StrictSettings:

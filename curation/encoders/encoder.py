@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from pairsift.curation.encoders.checkpoints import Checkpoint, checkpoint_of, find_checkpoint
 from pairsift.curation.encoders.clip import Clip, is_standard_clip
-from pairsift.curation.encoders.devices import Device, Gpu, gpu_count, is_gpu_out_of_memory, open_device
+from pairsift.curation.encoders.devices import DTYPES, Device, FittingBatches, Gpu, open_device, worker_device
 from pairsift.curation.encoders.layers import cpu_runs_bf16
 from pairsift.curation.encoders.preprocessing import Captions, Preprocessor, Tokens
 from pairsift.curation.encoders.siglip import Siglip, is_standard_siglip
@@ -26,7 +25,6 @@ from pairsift.schemas.options import ModelOptions
 
 Vectors = NDArray[np.float32]
 
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _GPU_BATCH = 256
 # A core's batch is as large as keeps its matrix products efficient, and no larger.
 _CPU_BATCH_TOKENS, _CPU_BATCH, _CPU_TEXT_BATCH = 800, 32, 32
@@ -50,12 +48,11 @@ class Encoder:
         if precision == "auto":
             precision = "fp16" if self.on_gpu else "bf16" if cpu_runs_bf16() else "fp32"
         self.is_exact = precision == "fp32"
-        self._model = model = _load_model(checkpoint, self._device, _DTYPES[precision])
+        self._model = model = _load_model(checkpoint, self._device, DTYPES[precision])
         self.preprocessor = Preprocessor(model.resize, model.tokenize, self.is_exact)
         on_a_core = max(1, min(_CPU_BATCH, _CPU_BATCH_TOKENS // model.image_tokens))
         self.image_batch, self.text_batch = (_GPU_BATCH, _GPU_BATCH) if self.on_gpu else (on_a_core, _CPU_TEXT_BATCH)
-        # For each kind of work, a smaller batch that running out of device memory has forced.
-        self._shrunk: dict[tuple[str, bool], int] = {}
+        self._in_batches = FittingBatches(self._device)
 
     def embed_images(self, images: Sequence[Pixels], exact: bool = False) -> Vectors:
         """Images that `preprocessor` has resized."""
@@ -95,25 +92,6 @@ class Encoder:
             return self._embed(encode, inputs, size, exact=True)
         return vectors
 
-    def _in_batches(
-        self, compute: Callable[[Sequence[Any]], Tensor], inputs: Sequence[Any], size: int, kind: tuple[str, bool]
-    ) -> Tensor:
-        parts, start = [], 0
-        while start < len(inputs):
-            batch = inputs[start : start + self._shrunk.get(kind, size)]
-            try:
-                parts.append(self._device.run(partial(compute, batch)))
-                start += len(batch)
-            except RuntimeError as error:
-                if not is_gpu_out_of_memory(error):
-                    raise
-                if len(batch) == 1:
-                    raise PairsiftError(
-                        "The GPU has too little free memory for this model. Free some, or use --device cpu."
-                    ) from None
-                self._shrunk[kind] = min(len(batch) // 2, self._shrunk.get(kind, size))
-        return parts[0] if len(parts) == 1 else torch.cat(parts)
-
 
 @cached(
     LRUCache(maxsize=2),
@@ -130,14 +108,13 @@ def encoder_of(model: ModelRecord, options: QueryModelOptions) -> Encoder:
 
 
 def worker_encoder(checkpoint: Checkpoint, options: ModelOptions, number: int) -> Encoder:
-    """The model for a machine's nth worker, which takes the nth GPU. The driver may have been on another machine."""
+    """The model for a machine's nth worker. The driver may have been on another machine."""
     if not checkpoint.weights.exists():
         found = find_checkpoint(options.model or checkpoint.record.name, checkpoint.record)
         if not found.record.same_as(checkpoint.record):
             raise PairsiftError(f"A worker has different weights for {checkpoint.record.name}. Copy yours to it.")
         checkpoint = found
-    gpus = gpu_count(options.device)
-    return load_encoder(checkpoint, f"cuda:{number % gpus}" if gpus > 1 else options.device, options.precision)
+    return load_encoder(checkpoint, worker_device(options.device, number), options.precision)
 
 
 def _load_model(checkpoint: Checkpoint, device: Device, dtype: torch.dtype) -> Model:

@@ -23,6 +23,8 @@ class Resize:
     mode: str
     bilinear: bool
     fill: Any = 0
+    # The size to scale to, where only its centre is kept.
+    before_crop: Size | None = None
 
     @classmethod
     def of(cls, preprocessing: dict[str, Any]) -> Self:
@@ -48,11 +50,12 @@ class Resize:
         return padded
 
     def _scaled(self, width: int, height: int) -> Size:
+        size = self.before_crop or self.size
         if self.mode == "squash":
-            return self.size
-        if self.mode == "shortest" and self.size[0] == self.size[1]:  # torchvision rounds down, and open_clip to even
-            return int(self.size[0] * width / min(width, height)), int(self.size[0] * height / min(width, height))
-        ratio = (min if self.mode == "shortest" else max)(width / self.size[0], height / self.size[1])
+            return size
+        if self.mode == "shortest" and size[0] == size[1]:  # torchvision rounds down, and open_clip to even
+            return int(size[0] * width / min(width, height)), int(size[0] * height / min(width, height))
+        ratio = (min if self.mode == "shortest" else max)(width / size[0], height / size[1])
         return max(1, round(width / ratio)), max(1, round(height / ratio))
 
     def _with_pillow(self, pixels: Pixels, scaled: Size, window: Window) -> Pixels:

@@ -4,12 +4,9 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from pairsift.curation.images.decoders import decoder_pool
-
-if TYPE_CHECKING:
-    from pairsift.curation.encoders.encoder import Encoder
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
@@ -20,22 +17,27 @@ _CHUNK, _GPU_CHUNK = 16, 32
 _GPU_THREADS, _GPU_PATIENCE = 3, 0.06
 
 
+class BatchedModel(Protocol):
+    on_gpu: bool
+    image_batch: int
+
+
 class Stages:
     """A thread takes one chunk of images through the stages, and waits at each. So the threads bound every queue."""
 
-    def __init__(self, cores: int, encoder: "Encoder | None" = None) -> None:
+    def __init__(self, cores: int, model: BatchedModel | None = None) -> None:
         self.cores, self.decoders = cores, decoder_pool(cores)
         self.chunk_size, self.model_threads, at_the_model = _CHUNK, cores, 0
         # Also for an owner with no moment at which to close, such as a gallery's reranker.
         self._closers = [weakref.finalize(self, self.decoders.close)]
-        if encoder:
+        if model:
             from pairsift.curation.encoders.batching import Batcher  # `download` loads no PyTorch
 
-            if encoder.on_gpu:
-                self.chunk_size, at_the_model = _GPU_CHUNK, 2 * _GPU_THREADS * encoder.image_batch // _GPU_CHUNK
+            if model.on_gpu:
+                self.chunk_size, at_the_model = _GPU_CHUNK, 2 * _GPU_THREADS * model.image_batch // _GPU_CHUNK
                 self.model_threads, self.model = _GPU_THREADS, Batcher(_GPU_THREADS, _GPU_PATIENCE)
             else:
-                self.chunk_size, at_the_model = encoder.image_batch, 2 * cores
+                self.chunk_size, at_the_model = model.image_batch, 2 * cores
                 self.model = Batcher(cores, patience=0)
             self._closers.append(weakref.finalize(self, self.model.close))
         self._under_way = self.decoders.size + at_the_model + 1

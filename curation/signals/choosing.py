@@ -100,7 +100,7 @@ def _plain_signal(kind: str, name: str, dataset: Snapshot, options: ScoreOptions
     from pairsift.curation.signals.classifier import NSFW_LABEL, NSFW_MODEL, Classifier
 
     label = options.label or (NSFW_LABEL if name == "nsfw" else None)
-    return Classifier(name, options.classifier or NSFW_MODEL, label, options.device)
+    return Classifier(name, options.classifier or NSFW_MODEL, label, options.device, options.precision)
 
 
 def command_for(name: str, options: ScoreOptions) -> list[str]:

@@ -1,21 +1,22 @@
-"""An image classifier for timm or transformers. Only its settings and its safetensors weights are read."""
+"""The signal of an image classifier: its labels' probabilities."""
 
 import json
 import re
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import torch
-from torch import Tensor
 
-from pairsift.curation.encoders.checkpoints import hub_files, weights_sha256
-from pairsift.curation.encoders.devices import Gpu, gpu_count, open_device
+from pairsift.curation.encoders.batching import BatchFunction
+from pairsift.curation.encoders.checkpoints import weights_sha256
+from pairsift.curation.encoders.devices import worker_device
+from pairsift.curation.encoders.hub import hub_files
+from pairsift.curation.images.resizing import Resize
 from pairsift.curation.io.tables import distinct_names
-from pairsift.curation.store.stored_images import decode_stored
+from pairsift.curation.shards.feeding import Feeder
+from pairsift.curation.signals.classifier_models import ClassifierModel
 from pairsift.schemas.errors import PairsiftError, first_line
 from pairsift.schemas.signals import IMAGE, Signal
 
@@ -23,15 +24,14 @@ NSFW_MODEL, NSFW_LABEL = "Marqo/nsfw-image-detection-384", "nsfw"
 # With more labels than this, only the likeliest is stored.
 _MOST_COLUMNS = 20
 _WEIGHTS = "model.safetensors"
-_CPU_BATCH, _GPU_BATCH = 8, 128
 
 
 class Classifier(Signal):
     reads = (IMAGE,)
 
-    def __init__(self, name: str, model: str, label: str | None, device: str) -> None:
+    def __init__(self, name: str, model: str, label: str | None, device: str, precision: str) -> None:
         self._model_name, self.device, folder = model, device, _files_of(model)
-        self._revision = folder.name
+        self._revision, self._precision = folder.name, precision
         self._labels = _labels_of(config := json.loads((folder / "config.json").read_bytes()))
         self._is_multi_label = config.get("problem_type") == "multi_label_classification"
         self._chosen = None if label is None else _position_of(label, self._labels, model)
@@ -47,24 +47,15 @@ class Classifier(Signal):
         )
 
     def setup(self, cores: int, number: int) -> None:
-        folder, gpus = _files_of(self._model_name, self._revision), gpu_count(self.device or "auto")
-        self._device = open_device(f"cuda:{number % gpus}" if gpus > 1 else self.device or "auto")
-        try:
-            self._prepare, self._logits = _load(folder, self._device.torch_device)
-        except Exception as error:  # timm and transformers raise many unrelated types
-            raise PairsiftError(
-                f"The classifier {self._model_name} does not load ({first_line(error)}). "
-                "If it is for transformers, install pairsift's `transformers` extra."
-            ) from error
-        self._threads = ThreadPoolExecutor(cores)
+        folder, device = _files_of(self._model_name, self._revision), worker_device(self.device or "auto", number)
+        self._model = ClassifierModel(self._model_name, folder, device, self._precision)
+        self._feeder = Feeder(self._model, cores)
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        files, parts = batch[IMAGE].dictionary_encode(), []
-        size = _GPU_BATCH if isinstance(self._device, Gpu) else _CPU_BATCH
-        for start in range(0, len(files.dictionary), size):
-            images = map(decode_stored, files.dictionary[start : start + size].to_pylist())
-            parts.append(self._device.run(partial(self._probabilities, list(self._threads.map(self._prepare, images)))))
-        probabilities = torch.cat(parts).numpy()[files.indices.to_numpy()]
+        files = batch[IMAGE].dictionary_encode()
+        logits = self._logits(files.dictionary.to_pylist())
+        each = logits.sigmoid() if logits.shape[1] == 1 or self._is_multi_label else logits.softmax(dim=1)
+        probabilities = each.numpy()[files.indices.to_numpy()]
         if self._chosen is not None:
             columns = [probabilities[:, self._chosen]]
         elif len(self._labels) <= _MOST_COLUMNS:
@@ -74,11 +65,14 @@ class Classifier(Signal):
         return pa.record_batch(columns, schema=self.writes)
 
     def close(self) -> None:
-        self._threads.shutdown()
+        self._feeder.close()
 
-    def _probabilities(self, pixels: list[Tensor]) -> Tensor:
-        logits = self._logits(torch.stack(pixels).to(self._device.torch_device)).float()
-        return logits.sigmoid() if logits.shape[1] == 1 or self._is_multi_label else logits.softmax(dim=1)
+    def _logits(self, files: list[bytes]) -> torch.Tensor:
+        model, images = self._model, [partial(bytes, data) for data in files]
+        work = BatchFunction(model.logits, model.image_batch)
+        if isinstance(model.prepare, Resize):
+            return torch.stack(self._feeder.images(work, partial(model.prepare, exact=model.is_exact), images))
+        return torch.stack(self._feeder.images_in_threads(work, model.prepare, images))
 
 
 def _files_of(model: str, revision: str | None = None) -> Path:
@@ -116,22 +110,3 @@ def _position_of(label: str, labels: list[str], model: str) -> int:
         if label.lower() in (each.lower(), *each.lower().split(", ")):
             return position
     raise PairsiftError(f"{model} has no label {label!r}. Some of its labels are: {'; '.join(labels[:_MOST_COLUMNS])}.")
-
-
-def _load(folder: Path, device: torch.device) -> tuple[Callable[[Any], Tensor], Callable[[Tensor], Tensor]]:
-    """What makes a tensor of an image, and what makes logits of a batch of those."""
-    if "architecture" in json.loads((folder / "config.json").read_bytes()):
-        import timm
-
-        network = timm.create_model(f"local-dir:{folder}", pretrained=True).to(device).eval()
-        return timm.data.create_transform(**timm.data.resolve_model_data_config(network)), network
-    from transformers import AutoImageProcessor, AutoModelForImageClassification
-
-    processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-    model, loading = AutoModelForImageClassification.from_pretrained(
-        folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True
-    )
-    if loading["missing_keys"]:  # they would be left random
-        raise ValueError(f"its weights lack {min(loading['missing_keys'])}")
-    model = model.to(device).eval()
-    return lambda image: processor(image, return_tensors="pt")["pixel_values"][0], lambda pixels: model(pixels).logits

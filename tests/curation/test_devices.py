@@ -10,10 +10,8 @@ from pairsift import PairsiftError
 from pairsift.curation.encoders.checkpoints import find_checkpoint
 from pairsift.curation.encoders.clip import Clip
 from pairsift.curation.encoders.encoder import Encoder
-from tests.support.models import local_model
+from tests.support.models import DEVICES, local_model, needs_gpu
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 IMAGES = list(np.random.default_rng(0).integers(256, size=(300, 56, 56, 3), dtype=np.uint8))
 TEXTS = [f"a photo of {'many ' * (number % 9)}{number} things" for number in range(300)]
 

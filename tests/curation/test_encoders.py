@@ -17,11 +17,10 @@ from pairsift.curation.encoders.encoder import Encoder, load_encoder
 from pairsift.curation.encoders.siglip import TIMM_TOWERS, is_standard_siglip
 from pairsift.schemas.options import DEFAULT_MODEL
 from tests.support.data import CAPTIONS, SHARED, photo, pixels
-from tests.support.models import local_model
+from tests.support.models import DEVICES, local_model
 
 IMAGES = [pixels(photo(name)).convert("RGB") for name in CAPTIONS]
 TEXTS = [*CAPTIONS.values(), "", "Ünïcödé &amp; 猫 🐈", "many words " * 900, "a <end_of_text> b", " " * 5000 + "cat"]
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 
 def by_open_clip(name, images, texts, pretrained=None):

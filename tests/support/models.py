@@ -3,9 +3,12 @@
 import json
 
 import open_clip
+import pytest
 import torch
 from safetensors.torch import save_file
 
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 SMALL = {
     "embed_dim": 32,
     "vision_cfg": {"image_size": 56, "layers": 2, "width": 96, "head_width": 32, "patch_size": 14},
