@@ -27,6 +27,7 @@ STEPS = {
     "feeding": "feeding",
     "feeding-siglip": f"{_BIG_MODEL}ViT-B-16-SigLIP2",
     "feeding-large": f"{_BIG_MODEL}vit_large_patch14_clip_224.openai",
+    "rescoring": "rescoring",
     "curate-memory": "curate --pairs 20000 --memory-only",
     "remote": "remote",
     "duplicates": "duplicates",

@@ -3,6 +3,7 @@
 import io
 import random
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image, ImageOps
 
@@ -29,6 +30,12 @@ def make_pairs(data, work, count):
         seen.add(caption)
         pairs.append((path.name, caption))
     return pairs
+
+
+def local_list(data, work, count):
+    rows = [{"path": f"www/{file}", "caption": text} for file, text in make_pairs(data, work, count)]
+    pq.write_table(pa.Table.from_pylist(rows), listed := work / "local.parquet")
+    return listed
 
 
 def _crop(path, seed):

@@ -17,16 +17,15 @@ from unittest import mock
 import duckdb
 import numpy as np
 import psutil
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks import web
-from benchmarks.corpus import make_pairs
+from benchmarks.corpus import local_list, make_pairs
 from benchmarks.harness import PAIRSIFT, arguments, fresh, report, timed
 from pairsift.curation.encoders.checkpoints import find_checkpoint
 from pairsift.schemas.options import DEFAULT_MODEL
 
-PARTS = ("speed", "embed", "lock", "urls", "accuracy", "memory")
+PARTS = ("speed", "lock", "urls", "accuracy", "memory")
 HAS_GPU = bool(shutil.which("nvidia-smi"))
 TINY = {
     "embed_dim": 16,
@@ -146,12 +145,6 @@ class Comparison:
             if share in self.options.kept:
                 self.ours(f"{share} kept", threshold, plain)
 
-    def embed(self):
-        """Of the dataset that the last run left."""
-        output, pairs = fresh(self.options.work / "embedded"), int(self.rows()["kept"].sum())
-        timing = timed([PAIRSIFT, "embed", self.output, "-o", output, *self.flags], log=self.log)
-        report("pairsift embed", **timing._asdict(), pairs=pairs, pairs_a_second=round(pairs / timing.seconds))
-
     def lock(self):
         """Samples of the main process in which a thread held Python's lock, less those of imports."""
         stacks, spy = self.options.work / "stacks.txt", shutil.which("py-spy", path=Path(PAIRSIFT).parent) or "py-spy"
@@ -206,9 +199,7 @@ def main():
     parser.add_argument("--kept", nargs="*", choices=["tenth", "all"], default=["tenth", "all"])
     parser.add_argument("--threshold", help="for `memory`, if `speed` has not found the one that keeps a tenth")
     options = parser.parse_args()
-    pairs = make_pairs(options.data, options.work, options.pairs)
-    listed = [{"path": f"www/{file}", "caption": text} for file, text in pairs]
-    pq.write_table(pa.Table.from_pylist(listed), options.work / "local.parquet")
+    local_list(options.data, options.work, options.pairs)
     comparison = Comparison(options, tiny_model(options.work / "tiny") if options.model == "tiny" else options.model)
     report(comparison.checkpoint.record.name, pairs=options.pairs, gpu=HAS_GPU)
     for part in options.parts:
