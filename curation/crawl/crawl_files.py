@@ -137,7 +137,8 @@ def _download(address: str, target: Path) -> str | None:
     """What went wrong, if another try may help."""
     try:
         request = urllib.request.Request(address, headers={"User-Agent": AGENT})
-        with urllib.request.urlopen(request, timeout=_TIMEOUT) as response, target.open("wb") as file:
+        opener = urllib.request.build_opener()  # the shared one keeps the proxy and authorities that it first saw
+        with opener.open(request, timeout=_TIMEOUT) as response, target.open("wb") as file:
             shutil.copyfileobj(response, file, 1 << 20)
             return "the connection broke" if response.length else None
     except urllib.error.HTTPError as error:
