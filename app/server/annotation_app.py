@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request, Response
+from fastapi import APIRouter, Body, Depends, HTTPException, Request, Response
 from fastapi.responses import FileResponse
 
 from pairsift.curation.io.files import is_remote
@@ -19,7 +19,7 @@ from pairsift.curation.verification.work_queue import WorkQueue
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.verification import ABOUT_CHECKS, MEANINGS, QUESTION, SCALE, AnnotationOptions
 from pairsift.schemas.verification_rows import ServedLinks, Work
-from pairsift.server.running import run
+from pairsift.server.running import new_app, run
 
 Item = Annotated[str, Body(embed=True, max_length=100)]
 _NOT_OURS = "This link is incomplete, or is for another batch. Ask for your link again."
@@ -34,7 +34,7 @@ def serve_batch(batch: Batch, options: AnnotationOptions, on_ready: Callable[[Se
     ):
         raise PairsiftError(f"{batch.root} has no stored images, which this page needs. Use Label Studio instead.")
     with lock(batch.root, batch.root):
-        app, queue, links = FastAPI(openapi_url=None), WorkQueue(batch, options), Links(batch)
+        app, queue, links = new_app(), WorkQueue(batch, options), Links(batch)
         named = {
             name: links.for_annotator(name) for name in options.annotator or ([] if options.completion_code else ["me"])
         }

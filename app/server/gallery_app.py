@@ -12,7 +12,7 @@ from pairsift.schemas.options import FetchOptions
 from pairsift.server.guards import Guards, is_loopback
 from pairsift.server.knn_routes import knn_routes
 from pairsift.server.page_routes import page_routes
-from pairsift.server.running import run
+from pairsift.server.running import new_app, run
 from pairsift.server.search_routes import search_routes
 from pairsift.server.service import SearchService
 
@@ -27,7 +27,7 @@ def serve_gallery(gallery: Gallery, options: ServeOptions, on_ready: Callable[[s
         yield
         await service.close()
 
-    app = FastAPI(openapi_url=None, lifespan=lifespan)  # the API pages would load scripts from the internet
+    app = new_app(lifespan)
     app.include_router(knn_routes(service))
     app.include_router(search_routes(service))
     app.include_router(page_routes(service))

@@ -12,6 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import ValidationError
+from starlette.types import Lifespan
 
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.gallery_options import ListenOptions
@@ -32,6 +33,15 @@ def _explain(_: Request, error: Exception) -> Response:
         refusal(404, "That pair is not in the dataset. It may have been removed.")
         if isinstance(error, KeyError)
         else refusal(400, str(error))
+    )
+
+
+def new_app(lifespan: Lifespan[FastAPI] | None = None) -> FastAPI:
+    """The API pages would load scripts from the internet, and traces would hold queries and annotators' tokens."""
+    return FastAPI(
+        openapi_url=None,
+        lifespan=lifespan,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
 
 

@@ -111,5 +111,5 @@ class SearchService:
 def from_base64(text: str) -> bytes:
     try:
         return b64decode(text)
-    except (binascii.Error, ValueError):
+    except binascii.Error, ValueError:
         raise PairsiftError("The image is not base64.") from None

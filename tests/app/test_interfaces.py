@@ -6,7 +6,9 @@ import sys
 import nbclient
 import nbformat
 import pytest
+from huggingface_hub import constants
 
+from pairsift.curation.encoders.hub import configure_hub
 from tests.support.commands import run, without_progress
 from tests.support.data import CAT, downloaded_rows, photo, small_jpeg, write_list
 from tests.support.web import reply
@@ -46,6 +48,30 @@ def test_a_run_loads_no_telemetry(web, tmp_path):
     assert "torch" in result.stdout.split()
     assert not {"wandb", "sentry_sdk"} & set(result.stdout.split())
     assert without_progress(result.stderr) == ""
+
+
+def test_a_server_gives_a_host_programs_tracer_nothing():
+    code = """
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider, export
+from pairsift.server.running import new_app
+trace.set_tracer_provider(provider := TracerProvider())
+provider.add_span_processor(export.SimpleSpanProcessor(export.ConsoleSpanExporter()))
+TestClient(FastAPI()).get("/theirs")
+TestClient(new_app()).get("/ours")"""
+    traced = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert "/theirs" in traced
+    assert "/ours" not in traced
+
+
+def test_the_hubs_client_is_set_up_even_if_it_was_imported_first(monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", False)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10**10)
+    configure_hub()
+    assert constants.HF_HUB_DISABLE_TELEMETRY
+    assert constants.HF_HUB_ETAG_TIMEOUT * 1000 < 2**31
 
 
 @pytest.mark.parametrize(
