@@ -1,6 +1,6 @@
 # A worker for Beam's portable runners. For Dask, run it with --entrypoint dask. Not yet built or run.
 # The driver must have the same versions of Python and Beam.
-FROM apache/beam_python3.11_sdk:2.79.0
+FROM apache/beam_python3.14_sdk:2.79.0
 COPY pyproject.toml README.md LICENSE /src/
 COPY app /src/app
 COPY curation /src/curation

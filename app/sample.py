@@ -48,7 +48,7 @@ def sample_list(folder: Path) -> Iterator[Path]:
             with path.open("w", newline="") as file:
                 rows = [(f"http://127.0.0.1:{server.server_port}/{name}", caption) for name, caption in PAIRS]
                 csv.writer(file).writerows([("url", "caption"), *rows])
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise PairsiftError(f"Cannot run the demo in {folder}. Name a new folder with -o.") from None
     threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
     try:

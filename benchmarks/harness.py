@@ -15,6 +15,8 @@ import psutil
 
 PAIRSIFT = shutil.which("pairsift", path=Path(sys.executable).parent) or "pairsift"
 PEER_PACKAGES = ["clip-retrieval==2.45.0", "img2dataset==1.47.0", "setuptools==79.0.1", "faiss-cpu==1.12.0"]
+# They pin NumPy 1 and PyArrow 15, which have no builds for later Pythons.
+PEER_PYTHON = os.environ.get("PEER_PYTHON", "python3.12")
 CORES = len(os.sched_getaffinity(0))
 os.environ |= {"NO_ALBUMENTATIONS_UPDATE": "1", "WANDB_MODE": "disabled", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
@@ -38,7 +40,8 @@ def arguments(description):
 
 def peer(venv, program):
     if not (venv / "bin" / program).exists():
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        if not shutil.which(PEER_PYTHON) or subprocess.run([PEER_PYTHON, "-m", "venv", venv]).returncode:
+            sys.exit("The programs for comparison need Python 3.11 or 3.12. Set PEER_PYTHON to one.")
         subprocess.run([venv / "bin/pip", "install", "--quiet", *PEER_PACKAGES], check=True)
     return str(venv.absolute() / "bin" / program)
 

@@ -33,7 +33,7 @@ class DaskSession:
             driver.stdin.flush()
             if problem := pickle.load(driver.stdout):
                 raise problem
-        except (EOFError, BrokenPipeError):
+        except EOFError, BrokenPipeError:
             self.close()
             raise PairsiftError("The Dask cluster ended unexpectedly. Run the same command again to resume.") from None
         except BaseException:

@@ -71,7 +71,7 @@ class ListFolder:
     def _read(self) -> ExtractRecord | None:
         try:
             record = ExtractRecord.model_validate_json((self.state / "extract.json").read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         except ValueError:
             raise PairsiftError(f"{self.state / 'extract.json'} is damaged. Use a new folder.") from None

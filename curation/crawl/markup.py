@@ -33,7 +33,7 @@ def response_page(url: str, block: bytes) -> Page | None:
         if headers.status_code != 200 or "html" not in kind:
             return None
         body = record.reader.read(MOST_RECORD_BYTES)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise DamagedPage from None
     tree = LexborHTMLParser(_decoded(body, kind))
     robots = [*headers.get_multiple(ROBOTS_HEADER), *_robots_tags(tree)]

@@ -67,7 +67,7 @@ def wat_page(block: bytes) -> Page | None:
         return None
     try:
         envelope = _DECODER.decode(block).envelope
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeError, RecursionError:
         raise DamagedPage from None
     response, head = envelope.payload.response, envelope.payload.response.html.head
     robots = [meta.content for meta in head.metas if is_robots_tag(meta.name, meta.http_equiv)]

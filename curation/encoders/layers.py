@@ -84,5 +84,5 @@ def onednn_is_callable() -> bool:
             torch.allclose(torch.ops.mkldnn._linear_pointwise(one, packed, None, name, [], how), same(one @ one), 0.02)
             for name, how, same in _ACTIVATIONS.values()
         )
-    except (AttributeError, RuntimeError, TypeError):
+    except AttributeError, RuntimeError, TypeError:
         return False

@@ -95,7 +95,7 @@ def _test_captions(path: Path) -> list[str] | None:
     try:
         with path.open("rb") as file:
             return [str(number) for number in np.load(file).tolist()]
-    except (ValueError, EOFError, TypeError):
+    except ValueError, EOFError, TypeError:
         raise PairsiftError(f"{path} is not an array of ids. Restore it.") from None
 
 

@@ -69,7 +69,7 @@ class Fetcher:
                 pause = _SHORTEST_POLL if arrived else min(_LONGEST_POLL, 2 * pause)
                 if running and not has_more:
                     time.sleep(pause)
-        except (ProcessDied, MemoryError):
+        except ProcessDied, MemoryError:
             if self._closed:
                 raise CancelledError from None
             raise PairsiftError(

@@ -115,7 +115,7 @@ class ImageFile:
     def _or_repaired(self, read: Callable[[], Output]) -> Output:
         try:
             return read()
-        except (OSError, SyntaxError, ValueError):
+        except OSError, SyntaxError, ValueError:
             if self._decodable is not self.data or (whole := repaired(self.data)) is None:
                 raise
         self._decodable = whole

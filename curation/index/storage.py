@@ -124,7 +124,7 @@ class Build:
             codes = self.codes(report.code_files) if with_codes and report.kind != "exact" else None
             if len(vectors) == rows.count == report.items and (codes is None or codes.index.ntotal == report.items):
                 return OpenIndex(rows, vectors, codes)
-        except (OSError, ValueError, RuntimeError, pa.ArrowException):
+        except OSError, ValueError, RuntimeError, pa.ArrowException:
             pass
         raise self._damaged()
 

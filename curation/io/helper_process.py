@@ -76,7 +76,7 @@ class HelperProcess(Generic[State]):
             try:
                 _send(self._socket, message)
                 reply: tuple[Output, Exception | None] = _receive(self._socket)
-            except (EOFError, ConnectionError):
+            except EOFError, ConnectionError:
                 raise ProcessDied from None
         if reply[1]:
             raise reply[1]
@@ -86,7 +86,7 @@ class HelperProcess(Generic[State]):
         assert self._child.stderr
         try:
             _receive(self._socket)
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             said = self._child.stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
             cause = said or f"exit status {self._child.wait()}"
             raise PairsiftError(

@@ -24,7 +24,7 @@ def distinct_names(names: Iterable[str]) -> list[str]:
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     try:
         return column.cast(pa.string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # nested values, or bytes that are not text
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:  # nested values, or bytes that are not text
         return pa.chunked_array([[json_text(value) for value in column.to_pylist()]], pa.string())
 
 

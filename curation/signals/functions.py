@@ -7,6 +7,7 @@ import re
 import runpy
 import sys
 import sysconfig
+from annotationlib import Format
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -32,7 +33,9 @@ class RowFunction(Signal):
     """The function's parameters name the columns that it reads. It is not called for a row in which one is null."""
 
     def __init__(self, function: Callable[..., object], name: str, dataset: Snapshot) -> None:
-        self._function, self._name, parameters = function, name, inspect.signature(function).parameters.values()
+        # An annotation may name what only a type checker imports.
+        signature = inspect.signature(function, annotation_format=Format.STRING)
+        self._function, self._name, parameters = function, name, signature.parameters.values()
         self._parameters = [
             each.name
             for each in parameters
@@ -42,8 +45,7 @@ class RowFunction(Signal):
         self.fingerprint = hashlib.sha256(_description(function, set()).encode()).hexdigest()
         shard, size = next(iter(dataset.sizes.items()))
         trial = self._results(next(input_batches(dataset, shard, np.arange(min(size, _TRIAL_ROWS)), self.reads)))
-        stated = inspect.signature(function).return_annotation
-        stated = _ANNOTATIONS.get(getattr(stated, "__name__", stated))
+        stated = _ANNOTATIONS.get(str(signature.return_annotation).strip("'"))
         self.writes = pa.schema({name: stated or _widest(self._array(values).type) for name, values in trial.items()})
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:

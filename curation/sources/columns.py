@@ -112,7 +112,7 @@ def json_table(columns: dict[str, list[Any]]) -> pa.Table:
             array, metadata = pa.array(values), None
             if "struct" in str(array.type):  # the fields of objects vary from row to row
                 raise TypeError
-        except (pa.ArrowException, TypeError, OverflowError):
+        except pa.ArrowException, TypeError, OverflowError:
             array, metadata = pa.array([json_text(value) for value in values], pa.string()), JSON_TEXT
         arrays.append(array)
         fields.append(pa.field(name, array.type, metadata=metadata))

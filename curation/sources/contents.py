@@ -74,7 +74,7 @@ class Contents:
             text = self._text_of(file).strip() if (file := sample.caption) else None
         except _TooLarge as error:
             return {PROBLEM: str(error)}
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return {PROBLEM: f"cannot read {storable(file.name if file else '')} as UTF-8 text or JSON"}
         return self._with_caption(record, text, posixpath.basename(sample.image.name) if sample.image else "")
 

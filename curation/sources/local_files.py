@@ -37,7 +37,7 @@ def file_within(root: Path, relative: str) -> Path:
                     raise Rejected(Reason.OUTSIDE_ROOT, _OUTSIDE)
                 if is_file(path):
                     return path
-    except (OSError, ValueError, RuntimeError):  # a name too long, a NUL, a loop of links
+    except OSError, ValueError, RuntimeError:  # a name too long, a NUL, a loop of links
         pass
     raise Rejected(Reason.FILE_MISSING, "no such file")
 
@@ -80,7 +80,7 @@ def read_within(read: Callable[[Path], Output], root: Path, relative: str | None
     try:
         with stopping_at_faults(root, relative or ""):
             return read(file_within(root, relative or ""))
-    except (Rejected, OSError):
+    except Rejected, OSError:
         return None
 
 

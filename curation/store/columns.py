@@ -138,7 +138,7 @@ class AddedColumns:
             footer: dict[str, Any] = json.loads(pq.read_metadata(arrow_input(path)).metadata[b"pairsift"])
         except FileNotFoundError:
             return None
-        except (pa.ArrowInvalid, KeyError, TypeError, ValueError):
+        except pa.ArrowInvalid, KeyError, TypeError, ValueError:
             raise PairsiftError(f"{path} is damaged. Run the command that added the column again.") from None
         return footer if footer["fingerprint"] == self.record.fingerprint else None
 

@@ -122,7 +122,7 @@ class OutputFolder:
             if content["format_version"] > FORMAT_VERSION:
                 raise PairsiftError(f"{self.root} was written by a newer pairsift. Upgrade to open it.")
             return Manifest.model_validate(content)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         except (ValueError, KeyError, TypeError) as error:
             raise PairsiftError(

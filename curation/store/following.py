@@ -28,7 +28,7 @@ class Following(Generic[State]):
             snapshot, state = self._refreshed()
             try:
                 return read(state)
-            except (PairsiftError, OSError):
+            except PairsiftError, OSError:
                 if not snapshot.has_changed(look_now=True):
                     raise
                 self._refreshed(look_now=True)

@@ -80,7 +80,7 @@ class _Checker:
             try:
                 if len(read_table(plan)) != len(keys):
                     raise ValueError
-            except (OSError, ValueError):
+            except OSError, ValueError:
                 yield f"plan/{plan.name}", "is missing or damaged", _RESTORE_PLAN
         if None in whole_images(images, pairs.select(IMAGE_COLUMNS).drop_null().sort_by("image_offset")):
             yield names.images, "does not hold the images that the pairs point to", _REMAKE
@@ -107,7 +107,7 @@ class _Checker:
                 holds_any = any(
                     map(self._holds_taken_down, sorted({build / "items.arrow", *build.glob("items*.arrow")}))
                 )
-            except (OSError, pa.ArrowException):
+            except OSError, pa.ArrowException:
                 leftovers.append(build)
                 continue
             if holds_any:

@@ -62,7 +62,7 @@ class Batch:
     def record(self) -> BatchRecord:
         try:
             record = BatchRecord.model_validate_json((self._key / "batch.json").read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise PairsiftError(
                 f"{self.root} is not a complete batch. Give the folder that `verify export` wrote."
             ) from None

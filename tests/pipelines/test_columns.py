@@ -111,7 +111,7 @@ def test_a_function_reads_what_its_parameters_name(dataset, tmp_path):
     rows = table(dataset, "pairs")
     pairsift.score(dataset, "size", function=lambda image, stars: {"w": image.width, "more": stars + 0.5})
     pairsift.score(dataset, "cosine", function=lambda image_embedding, text_embedding: image_embedding @ text_embedding)
-    (tmp_path / "mine.py").write_text("def twice(size_w) -> int:\n    return 2 * size_w")
+    (tmp_path / "mine.py").write_text("def twice(size_w: NotImported) -> int:\n    return 2 * size_w")
     pairsift.score(dataset, "twice", function=f"{tmp_path}/mine.py:twice")
     assert column(dataset, "size_more") == [n + 0.5 for n in range(7)]
     assert column(dataset, "cosine") == pytest.approx([row["similarity"] for row in rows], abs=1e-3)
