@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pairsift.curation.io.scratch import remove_abandoned_scratch, scratch_folder
 from pairsift.progress_bar import ProgressBar
@@ -13,7 +13,6 @@ from pairsift.schemas.errors import PairsiftError, first_line, is_out_of_memory,
 from pairsift.schemas.inputs import TableInput
 from pairsift.schemas.options import InputOptions
 
-Settings = TypeVar("Settings", bound=InputOptions)
 Inputs = PathLike | Sequence[PathLike]
 InputsOrTables = PathLike | TableInput | Sequence[PathLike | TableInput]
 
@@ -49,7 +48,7 @@ def announce(address: str) -> None:
 
 
 @contextmanager
-def as_files(inputs: InputsOrTables, options: Settings) -> Iterator[tuple[list[str], Settings]]:
+def as_files[Settings: InputOptions](inputs: InputsOrTables, options: Settings) -> Iterator[tuple[list[str], Settings]]:
     """The paths in a table in memory start from the current folder, unless `root` is set."""
     given = list(inputs) if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs]
     if (tables := sum(isinstance(each, TableInput) for each in given)) and not options.root:

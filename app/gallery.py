@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,7 +31,6 @@ from pairsift.signatures import takes_options
 
 # A str is a text. A path, bytes or a Pillow image is an image.
 Query = str | os.PathLike[str] | bytes | Image.Image
-Output = TypeVar("Output")
 MAX_HITS = 10_000
 _QUERIES_AT_A_TIME = 1024
 
@@ -108,7 +107,7 @@ class Gallery:
             for start in range(0, len(positions), _QUERIES_AT_A_TIME):
                 batch = [queries[position] for position in positions[start : start + _QUERIES_AT_A_TIME]]
                 vectors = self.embed(batch)
-                items = list(map(_item, batch, vectors)) if self._options.rerank else None
+                items = list(map(_item, batch, vectors, strict=True)) if self._options.rerank else None
                 found = self._search(vectors, items, kind, among, k, where=where, exact=exact)
                 hits.update(zip(positions[start:], found, strict=False))
         return [hits[position] for position in range(len(queries))]
@@ -174,7 +173,7 @@ class Gallery:
     def dataset(self) -> Snapshot:
         return self.ranker.dataset
 
-    def read(self, read: Callable[[Ranker], Output]) -> Output:
+    def read[Output](self, read: Callable[[Ranker], Output]) -> Output:
         """Apply `read` to `ranker`, again if need be, so that it sees one state of a dataset that is being revised."""
         return self._rankers.read(read)
 

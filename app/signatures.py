@@ -7,18 +7,17 @@ import textwrap
 from collections.abc import Callable, Iterable
 from functools import wraps
 from inspect import Parameter
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic.fields import FieldInfo
 
 from pairsift.schemas.base import Options, accepted, flag, flags_as_keywords
 from pairsift.schemas.errors import UnknownOption
 
-Output = TypeVar("Output")
 _ARGS = re.compile(r"^Args:\n(?: .*\n)*", re.MULTILINE)
 
 
-def takes_options(
+def takes_options[Output](
     model: type[Options], translate: Callable[[dict[str, Any]], dict[str, Any]] | None = None
 ) -> Callable[[Callable[..., Output]], Callable[..., Output]]:
     """Replace the function's `options` parameter by the model's fields, in its signature and under its `Args:`.

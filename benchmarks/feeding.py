@@ -79,7 +79,7 @@ class Watch:
                 sizes = [each.memory_full_info() for each in ours]
                 now = (max(size.rss for size in sizes), sum(size.pss for size in sizes))
                 tranche = 20_000 * (1 + rows // 20_000)
-                self.memory[tranche] = tuple(map(max, now, self.memory.get(tranche, now)))
+                self.memory[tranche] = tuple(map(max, now, self.memory.get(tranche, now), strict=True))
                 time.sleep(0.5)
 
     def working_seconds(self):

@@ -33,7 +33,7 @@ class Packed:
     pickled: bytes
 
     @classmethod
-    def of(cls, value: object) -> "Packed":
+    def of(cls, value: object) -> Packed:
         return cls(pickle.dumps(value))
 
 
@@ -50,7 +50,7 @@ class Work:
     placement: Placement
     run: str
 
-    def packed(self) -> "Work":
+    def packed(self) -> Work:
         return replace(self, function=Packed.of(self.function), setup=self.setup and Packed.of(self.setup))
 
 

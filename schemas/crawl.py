@@ -34,7 +34,7 @@ class Counts(BaseModel):
     kept: int = 0
     rejects: Counter[str] = Field(default_factory=Counter)
 
-    def __add__(self, other: "Counts") -> "Counts":
+    def __add__(self, other: Counts) -> Counts:
         total = Counts(**{name: getattr(self, name) + getattr(other, name) for name in Counts.model_fields})
         del total.damaged_files[_MOST_FILES_NAMED:]
         return total

@@ -25,7 +25,7 @@ class ModelRecord(BaseModel):
     config: dict[str, Any]
     preprocessing: dict[str, Any]
 
-    def same_as(self, other: "ModelRecord") -> bool:
+    def same_as(self, other: ModelRecord) -> bool:
         """Whether both give the same embeddings, whatever they are called."""
         meaning = {"weights_sha256", "config", "preprocessing"}
         return self.model_dump(include=meaning) == other.model_dump(include=meaning)
@@ -66,8 +66,8 @@ class Step(BaseModel):
     parent_model: str
     parent_threshold: float | None
     # How each dataset in `options["exclude"]` was made, and each that was merged.
-    excluded: dict[str, "Manifest"] = {}
-    merged: dict[str, "Manifest"] = {}
+    excluded: dict[str, Manifest] = {}
+    merged: dict[str, Manifest] = {}
     # By the name of the parent or a merged dataset, the commands that added its columns.
     column_commands: dict[str, list[list[str]]] = {}
 

@@ -6,7 +6,7 @@ from base64 import b64decode
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from pairsift.curation.browsing.browser import Browser
 from pairsift.curation.browsing.copies import GroupFinder
@@ -18,8 +18,6 @@ from pairsift.schemas.hits import Hit
 from pairsift.schemas.index import Modality
 from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import Rejected
-
-Output = TypeVar("Output")
 
 
 class Scope(NamedTuple):
@@ -45,7 +43,7 @@ class SearchService:
         self._worker.submit(gallery.search, "a photo").result()  # loads the models and the index, so a fault shows now
         gallery.read(lambda ranker: self._browser(ranker).prepare())
 
-    async def browse(self, read: Callable[[Browser], Output]) -> Output:
+    async def browse[Output](self, read: Callable[[Browser], Output]) -> Output:
         return await asyncio.to_thread(self.gallery.read, lambda ranker: read(self._browser(ranker)))
 
     async def scope(self, k: int, among: Modality, filters: Sequence[Filter]) -> Scope:

@@ -36,7 +36,7 @@ class CrawlFile(NamedTuple):
     id: str
 
     @classmethod
-    def at(cls, address: str) -> "CrawlFile":
+    def at(cls, address: str) -> CrawlFile:
         size, identity = _USUAL_BYTES, address
         if "://" not in address:
             with reading(path := Path(address)):

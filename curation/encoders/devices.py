@@ -149,18 +149,10 @@ class _StrictSettings:
         self._undo.callback(backends.cuda.enable_cudnn_sdp, backends.cuda.cudnn_sdp_enabled())
         backends.cuda.enable_cudnn_sdp(False)
         # float32 must be real, though the host program may have allowed TF32 or bf16 in its place.
-        if hasattr(backends, "fp32_precision"):  # since PyTorch 2.9
-            for backend in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv):
-                if backend.fp32_precision in ("tf32", "bf16"):
-                    self._set(backend, "fp32_precision", "ieee")
-        else:
-            self._set(backends.cudnn, "allow_tf32", False)
-            self._undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("highest")
-
-    def _set(self, backend: object, name: str, value: object) -> None:
-        self._undo.callback(setattr, backend, name, getattr(backend, name))
-        setattr(backend, name, value)
+        for backend in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv):
+            if backend.fp32_precision in ("tf32", "bf16"):
+                self._undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+                backend.fp32_precision = "ieee"
 
 
 _strict_settings = _StrictSettings()

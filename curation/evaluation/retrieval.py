@@ -35,7 +35,7 @@ class _Side:
     items: list[Item]
     penalties: Floats
 
-    def only(self, ids: set[str]) -> "_Side":
+    def only(self, ids: set[str]) -> _Side:
         rows = [row for row, item in enumerate(self.items) if item.name in ids]
         return _Side([self.items[row] for row in rows], self.penalties[rows])
 
@@ -133,7 +133,9 @@ class Evaluation:
             vectors = embed_texts(self._dataset.model, self._options, [row["caption"] for row in rows]).astype(
                 np.float16
             )
-        items = list(map(partial(item_of, pairs=self._ranker.pairs), rows, [modality] * len(rows), vectors))
+        items = list(
+            map(partial(item_of, pairs=self._ranker.pairs), rows, [modality] * len(rows), vectors, strict=True)
+        )
         correction = self._correction(modality)
         return _Side(items, correction.penalties(vectors) if correction else np.zeros(len(items), np.float32))
 
@@ -142,7 +144,7 @@ class Evaluation:
         if not (texts := [self._options.prompted(name.removeprefix(OWN_QUERY)) for name in self._own_queries]):
             return []
         vectors = embed_texts(self._dataset.model, self._options, texts).astype(np.float16)
-        return list(map(Item, self._own_queries, vectors, texts))
+        return list(map(Item, self._own_queries, vectors, texts, strict=True))
 
     def _correction(self, among: Modality) -> Correction | None:
         """From the bank's pairs, less every image that shares its bytes, its id and URL, or a caption with ours."""

@@ -74,7 +74,9 @@ def evaluate(dataset: Snapshot, cases: list[Case], options: EvalOptions) -> Suga
     texts = sorted({options.prompted(text) for case in found for text in (case.right, case.wrong)})
     # Two captions can differ by less than half precision's error.
     exactly = options.model_copy(update={"precision": "fp32"})
-    captions = dict(zip(texts, map(Item, texts, embed_texts(dataset.model, exactly, texts), texts), strict=True))
+    captions = dict(
+        zip(texts, map(Item, texts, embed_texts(dataset.model, exactly, texts), texts, strict=True), strict=True)
+    )
     queries = [images[ids[case.stem]] for case in found]
     choices = [[captions[options.prompted(text)] for text in (case.right, case.wrong)] for case in found]
     scores = [np.array([own.vector @ image.vector for own in two]) for image, two in zip(queries, choices, strict=True)]

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count
-from typing import IO, TypeVar
+from typing import IO
 
 from aiohttp import ClientResponse
 from yarl import URL
@@ -25,8 +25,6 @@ from pairsift.curation.fetch.trouble import OwnTrouble, Shortage, connections_al
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import TRANSIENT, Reason, Rejected
-
-Output = TypeVar("Output")
 
 MAX_REDIRECTS = 10
 OWN_TROUBLE_RETRIES = 5
@@ -129,7 +127,7 @@ class Client:
             host.request_ended(started)
             download.seconds_left -= time.monotonic() - started
 
-    async def _get(
+    async def _get[Output](
         self, url: URL, seconds: float, read: Callable[[ClientResponse], Awaitable[Output]], turn: Turn, host: Host
     ) -> Output:
         started = turn.heard_at = time.monotonic()
@@ -164,7 +162,7 @@ class Client:
             url = found
         return RobotsRules()
 
-    async def _on_robots(self, size: int, work: Callable[[], Output]) -> Output:
+    async def _on_robots[Output](self, size: int, work: Callable[[], Output]) -> Output:
         """Parsing a large file, or matching a URL against all its rules, would hold up every other download."""
         return work() if size < _LARGE_ROBOTS_BYTES else await self._loop.run_in_executor(self._robots_thread, work)
 

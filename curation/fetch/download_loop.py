@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple
 
 import uvloop
 from yarl import URL
@@ -20,7 +20,6 @@ from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import Rejected
 from pairsift.schemas.summary import Bottleneck
 
-Output = TypeVar("Output")
 PendingBody = asyncio.Future[IO[bytes] | Rejected]
 
 # A body counts as one more result for each so many bytes, so that few large ones wait at once.
@@ -104,7 +103,7 @@ class DownloadLoop:
         self._thread.join()
         self._loop.close()
 
-    def _run(self, coroutine: Coroutine[Any, Any, Output]) -> Output:
+    def _run[Output](self, coroutine: Coroutine[Any, Any, Output]) -> Output:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     async def _start(self, stream: _Stream, urls: list[URL | Rejected]) -> None:

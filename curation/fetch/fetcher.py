@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 from pairsift.curation.fetch.download_loop import DownloadLoop
 from pairsift.curation.fetch.limits import FIRST_HOST_LIMIT, Sharers
@@ -18,9 +18,6 @@ from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import Rejected
 from pairsift.schemas.summary import Bottleneck
-
-Output = TypeVar("Output")
-Arguments = ParamSpec("Arguments")
 
 # Fetching fewer URLs takes less CPU time than starting a process.
 WORTH_A_PROCESS = 2000
@@ -102,7 +99,7 @@ class _InThisProcess:
         self._loop: DownloadLoop | None = loop
         self._calling = threading.Lock()
 
-    def call(
+    def call[Output, **Arguments](
         self,
         function: Callable[Concatenate[DownloadLoop, Arguments], Output],
         *arguments: Arguments.args,

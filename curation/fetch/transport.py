@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import TypeVar
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
@@ -22,8 +21,6 @@ from pairsift.curation.fetch.trouble import OwnTrouble, Shortage
 from pairsift.schemas.errors import PairsiftError, first_line, is_shortage
 from pairsift.schemas.options import FetchOptions
 from pairsift.schemas.reasons import Reason, Rejected
-
-Output = TypeVar("Output")
 
 # A deadline noticed this much later means that this process was not running.
 _STALLED_SECONDS = 1
@@ -52,7 +49,7 @@ class Transport:
         if self._blocked:
             require_unblocked(url, self._blocked)
 
-    async def get(
+    async def get[Output](
         self, url: URL, seconds: float, read: Callable[[aiohttp.ClientResponse], Awaitable[Output]]
     ) -> Output:
         """The deadline and the reasons cover `read` too. Redirects are not followed."""
@@ -72,7 +69,7 @@ class Transport:
         await self._connections.close()
         await self._resolver.close()
 
-    async def _exchange(
+    async def _exchange[Output](
         self, url: URL, proxy: str | None, read: Callable[[aiohttp.ClientResponse], Awaitable[Output]]
     ) -> Output:
         # The user's proxy may well be on a private address.

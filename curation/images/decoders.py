@@ -5,7 +5,6 @@ import threading
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import TypeVar
 
 import cv2
 from PIL import Image
@@ -19,7 +18,6 @@ from pairsift.schemas.explanations import EXPLANATIONS
 from pairsift.schemas.options import FetchOptions, ImageOptions
 from pairsift.schemas.reasons import Rejected
 
-Output = TypeVar("Output")
 _MAX_PIXELS, _LARGE_PIXELS = FetchOptions.model_fields["max_pixels"].default, 16_000_000
 # A dataset may have been made with a higher --max-pixels, and no resizing.
 _MAX_STORED_PIXELS = 4 * _MAX_PIXELS
@@ -27,7 +25,7 @@ _MAX_STORED_PIXELS = 4 * _MAX_PIXELS
 _one_large_image = threading.Lock()
 
 
-def prepared(data: bytes, prepare: Callable[[Pixels], Output], label: str, is_copy: bool = False) -> Output:
+def prepared[Output](data: bytes, prepare: Callable[[Pixels], Output], label: str, is_copy: bool = False) -> Output:
     """For an image that is no row of a list, so that a fault in it is an error and not a reject."""
     try:
         picture = ImageFile(data, _MAX_STORED_PIXELS if is_copy else _MAX_PIXELS, is_copy)
@@ -37,7 +35,7 @@ def prepared(data: bytes, prepare: Callable[[Pixels], Output], label: str, is_co
         raise PairsiftError(f"{label} cannot be used. {EXPLANATIONS[problem.reason].text}") from None
 
 
-def loaded(load: Callable[[], bytes], prepare: Callable[[Pixels], Output]) -> Output:
+def loaded[Output](load: Callable[[], bytes], prepare: Callable[[Pixels], Output]) -> Output:
     return prepared(load(), prepare, "A stored image", is_copy=True)
 
 

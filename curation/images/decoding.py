@@ -4,7 +4,6 @@ import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import simplejpeg
@@ -19,7 +18,6 @@ from pairsift.schemas.reasons import Reason, Rejected
 # Height, width, and red, green and blue.
 Pixels = NDArray[np.uint8]
 
-Output = TypeVar("Output")
 MAX_ASPECT = 100
 _AMPLE_BYTES = 256 << 20
 _GRID, _TO_ONE_NUMBER = np.arange(1, 32, 2), np.array([1 << 16, 1 << 8, 1])
@@ -112,7 +110,7 @@ class ImageFile:
     def _open(self) -> Image.Image:
         return open_image(io.BytesIO(self._decodable))
 
-    def _or_repaired(self, read: Callable[[], Output]) -> Output:
+    def _or_repaired[Output](self, read: Callable[[], Output]) -> Output:
         try:
             return read()
         except OSError, SyntaxError, ValueError:

@@ -37,7 +37,7 @@ class Resize:
     def __call__(self, pixels: Pixels, exact: bool = True) -> Pixels:
         """With `exact`, the very bytes that open_clip gets from Pillow. Without, a few in 1,000 are a level off."""
         scaled = self._scaled(pixels.shape[1], pixels.shape[0])
-        width, height = map(min, scaled, self.size)
+        width, height = map(min, scaled, self.size, strict=True)
         window = (round((scaled[0] - width) / 2), round((scaled[1] - height) / 2), width, height)
         # Newer Pillows round a tall image in another order, which moves scores by up to 0.01.
         is_tall = pixels.shape[0] - scaled[1] > 2 * max(0, pixels.shape[1] - scaled[0])

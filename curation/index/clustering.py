@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import faiss
 import numpy as np
@@ -14,7 +14,6 @@ from pairsift.curation.index.vectors import Halves
 from pairsift.curation.io.shuffle import BUCKET, Bucket, Shuffler
 from pairsift.curation.io.tables import matrix_column, matrix_of
 
-Task = TypeVar("Task")
 SAMPLE_PER_CLUSTER = 40
 _ROUNDS = 10
 # A task compares about this many vectors with centres.
@@ -32,7 +31,7 @@ class Projection(NamedTuple):
 class Sample:
     """Vectors in a random order, in buckets of even size."""
 
-    def __init__(
+    def __init__[Task](
         self,
         shuffler: Shuffler,
         read: Callable[[Task], Halves],
@@ -85,7 +84,7 @@ def nearest_centres(points: Floats, centres: Floats, count: int) -> Positions:
     return nearest
 
 
-def _draw(read: Callable[[Task], Halves], share: float, buckets: int, numbered: tuple[int, Task]) -> pa.Table:
+def _draw[Task](read: Callable[[Task], Halves], share: float, buckets: int, numbered: tuple[int, Task]) -> pa.Table:
     vectors, random = read(numbered[1]), np.random.default_rng(numbered[0])
     rows = np.flatnonzero((draws := random.random(len(vectors))) < share)
     targets = random.integers(buckets, size=len(rows))

@@ -58,7 +58,7 @@ class Codec:
     trained: Any  # an empty FAISS index
 
     @classmethod
-    def train(cls, spec: IndexSpec, sample: Sample, queries: Floats) -> "Codec":
+    def train(cls, spec: IndexSpec, sample: Sample, queries: Floats) -> Codec:
         for_items, for_queries = _projections(sample.covariance, queries, spec.width)
         projection, clusters = Projection(sample.mean, for_items), faiss.IndexFlatL2(spec.width)
         clusters.add(sample.centres(projection, spec.clusters))
@@ -81,7 +81,7 @@ class Codec:
             np.savez(file, trained=faiss.serialize_index(self.trained), **arrays)
 
     @classmethod
-    def load(cls, path: Path) -> "Codec":
+    def load(cls, path: Path) -> Codec:
         with path.open("rb") as file, np.load(file) as saved:
             return cls(
                 saved["mean"], saved["for_items"], saved["for_queries"], faiss.deserialize_index(saved["trained"])

@@ -29,14 +29,14 @@ class Correction:
     image_ids: NDArray[np.str_]
 
     @classmethod
-    def from_dataset(cls, method: Hubness, bank: Snapshot, among: Modality) -> "Correction":
+    def from_dataset(cls, method: Hubness, bank: Snapshot, among: Modality) -> Correction:
         queries = own_queries(bank, OTHER[among], "images", BANK_SIZE)
         if not len(queries.vectors):
             raise PairsiftError(f"{bank.root} has no {OTHER[among]} for --hubness. Give --bank a dataset that has.")
         return cls(method, queries.vectors, np.array(queries.partners, str))
 
     @classmethod
-    def load(cls, method: Hubness, path: Path) -> "Correction":
+    def load(cls, method: Hubness, path: Path) -> Correction:
         with np.load(path) as saved:
             return cls(method, saved["bank"].astype(np.float32), saved["image_ids"])
 

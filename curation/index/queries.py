@@ -31,10 +31,10 @@ class Queries(NamedTuple):
     # For each query, the id of the item that it was paired with, or None. That hit is too easy to count.
     partners: list[str | None]
 
-    def part(self, rows: slice) -> "Queries":
+    def part(self, rows: slice) -> Queries:
         return Queries(self.vectors[rows], self.partners[rows])
 
-    def blended(self) -> "Queries":
+    def blended(self) -> Queries:
         """Each mixed with the next, and as widely spread as before.
 
         A dataset's own captions describe what it holds, so they are easier to search for than users' queries are.

@@ -51,7 +51,7 @@ class Build:
     dimensions: int
 
     @classmethod
-    def of(cls, dataset: Snapshot, report: IndexReport) -> "Build":
+    def of(cls, dataset: Snapshot, report: IndexReport) -> Build:
         return cls(dataset.root, report.build, report.dimensions)
 
     @property
@@ -81,7 +81,7 @@ class Build:
         with nullcontext(own) if (own := self.folder / name).exists() else local_copy(self.home / name) as path:
             yield path
 
-    def take_over(self, earlier: "Build", name: str) -> None:
+    def take_over(self, earlier: Build, name: str) -> None:
         """Have a file of an earlier build, which keeps it too."""
         if is_remote(self.home):
             move_file(earlier.home / name, self.home / name)

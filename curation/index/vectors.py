@@ -23,7 +23,7 @@ class StackedVectors:
         pieces = self._pieces(*rows.indices(len(self))[:2])
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
-    def first(self, count: int) -> "StackedVectors":
+    def first(self, count: int) -> StackedVectors:
         return StackedVectors(self._pieces(0, count))
 
     def take(self, rows: NDArray[np.int64], axis: int = 0) -> Halves:

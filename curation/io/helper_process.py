@@ -18,13 +18,9 @@ from array import array
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import accumulate, pairwise
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from pairsift.schemas.errors import PairsiftError, first_line, is_storage_error
-
-State = TypeVar("State")
-Output = TypeVar("Output")
-Arguments = ParamSpec("Arguments")
 
 _MAPPED_BYTES = 1 << 20
 _HEADER = struct.Struct("<QQ")
@@ -40,7 +36,7 @@ class ProcessDied(Exception):
     """The process has died."""
 
 
-class HelperProcess(Generic[State]):
+class HelperProcess[State]:
     """Holds what `setup` returns. It ends with its parent, or after `idle_seconds` with no call."""
 
     def __init__(self, setup: Callable[[], State], idle_seconds: float | None = None) -> None:
@@ -60,7 +56,7 @@ class HelperProcess(Generic[State]):
         with suppress(ConnectionError):  # the first call says why
             _send(self._socket, _packed((setup, idle_seconds)))
 
-    def call(
+    def call[Output, **Arguments](
         self,
         function: Callable[Concatenate[State, Arguments], Output],
         *arguments: Arguments.args,

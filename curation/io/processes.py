@@ -7,13 +7,10 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pairsift.curation.io.helper_process import HelperProcess, ProcessDied
 from pairsift.schemas.errors import PairsiftError
-
-Input = TypeVar("Input")
-Output = TypeVar("Output")
 
 # A cluster's workers and a notebook's kernel outlive their jobs, so a process with no work ends by itself.
 IDLE_SECONDS = 60
@@ -41,7 +38,7 @@ class ProcessPool:
             self._idle += [self._new_process() for _ in range(count - len(self._all))]
             self._all.update(self._idle)
 
-    def map(self, function: Callable[[Input], Output], items: Sequence[Input]) -> list[Output | Crashed]:
+    def map[Input, Output](self, function: Callable[[Input], Output], items: Sequence[Input]) -> list[Output | Crashed]:
         """Apply `function` to the items in one process, and wait for the results."""
         with suppress(ProcessDied, MemoryError), self._slots:
             return list(self._call(function, items))
@@ -58,7 +55,7 @@ class ProcessPool:
         for process in idle:  # the others' callers clean up after them
             process.close()
 
-    def _last_try(self, function: Callable[[Input], Output], item: Input) -> Output | Crashed:
+    def _last_try[Input, Output](self, function: Callable[[Input], Output], item: Input) -> Output | Crashed:
         """In a new process and with the others at rest, so that a stray kill or their memory condemns no item."""
         with self._taking_all, ExitStack() as slots:
             for _ in range(self.size):
@@ -72,7 +69,9 @@ class ProcessPool:
                     "There is not enough memory to decode an image. Free some and run the same command again."
                 ) from None
 
-    def _call(self, function: Callable[[Input], Output], items: Sequence[Input], fresh: bool = False) -> list[Output]:
+    def _call[Input, Output](
+        self, function: Callable[[Input], Output], items: Sequence[Input], fresh: bool = False
+    ) -> list[Output]:
         process = self._take(fresh)
         try:
             results = process.call(_apply, function, items)
@@ -114,5 +113,5 @@ def _prepare(setup: Callable[[], object]) -> None:
     setup()
 
 
-def _apply(_: None, function: Callable[[Input], Output], items: Sequence[Input]) -> list[Output]:
+def _apply[Input, Output](_: None, function: Callable[[Input], Output], items: Sequence[Input]) -> list[Output]:
     return [function(item) for item in items]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,6 @@ from pairsift.curation.io.atomic import atomic_write
 from pairsift.curation.io.files import is_remote, open_file
 from pairsift.curation.io.scratch import scratch_folder
 
-Task = TypeVar("Task")
 # The column in which a task says where each of its rows goes.
 BUCKET = "bucket"
 # Every bucket reads from every task's file. Beyond this many reads, the rows take two steps with far fewer.
@@ -65,7 +64,7 @@ class Shuffler:
     folder: Path
     run_on_workers: Callable[[Callable[[Any], None], Sequence[Any]], None] | None = None
 
-    def each(self, function: Callable[[Task], None], tasks: Sequence[Task]) -> None:
+    def each[Task](self, function: Callable[[Task], None], tasks: Sequence[Task]) -> None:
         """A single task runs in this process, so a small job starts no worker."""
         if self.run_on_workers and len(tasks) > 1:
             self.run_on_workers(function, tasks)
@@ -73,7 +72,7 @@ class Shuffler:
             for task in tasks:
                 function(task)
 
-    def shuffle(self, function: Callable[[Task], pa.Table], tasks: Sequence[Task], buckets: int) -> list[Bucket]:
+    def shuffle[Task](self, function: Callable[[Task], pa.Table], tasks: Sequence[Task], buckets: int) -> list[Bucket]:
         """Regroup the tables that `function` returns by their column `BUCKET`. One bucket needs no such column."""
         if buckets == 1 or len(tasks) * buckets <= MOST_READS:
             folder = self._send(function, tasks, buckets)
@@ -86,12 +85,12 @@ class Shuffler:
         senders = [range(band * len(runs), (band + 1) * len(runs)) for band in range(bands)]
         return [Bucket(folder, senders[number // width], number % width) for number in range(buckets)]
 
-    def map(self, function: Callable[[Task], pa.Table], tasks: Sequence[Task]) -> list[Bucket]:
+    def map[Task](self, function: Callable[[Task], pa.Table], tasks: Sequence[Task]) -> list[Bucket]:
         """Each task's own table."""
         folder = self._send(function, tasks, 1)
         return [Bucket(folder, range(sender, sender + 1), 0) for sender in range(len(tasks))]
 
-    def collect(self, function: Callable[[Task], pa.Table], tasks: Sequence[Task]) -> pa.Table:
+    def collect[Task](self, function: Callable[[Task], pa.Table], tasks: Sequence[Task]) -> pa.Table:
         """The tasks' tables as one, in this process."""
         return self.shuffle(function, tasks, 1)[0].read()
 
@@ -99,13 +98,15 @@ class Shuffler:
         """Put rows where workers can read them."""
         return self.map(lambda _: rows, [None])[0]
 
-    def _send(self, function: Callable[[Task], pa.Table], tasks: Sequence[Task], slots: int, width: int = 1) -> Path:
+    def _send[Task](
+        self, function: Callable[[Task], pa.Table], tasks: Sequence[Task], slots: int, width: int = 1
+    ) -> Path:
         folder = self.folder / uuid.uuid4().hex
         self.each(partial(_write_buckets, function, folder, slots, width), list(enumerate(tasks)))
         return folder
 
 
-def _write_buckets(
+def _write_buckets[Task](
     function: Callable[[Task], pa.Table], folder: Path, slots: int, width: int, numbered: tuple[int, Task]
 ) -> None:
     rows = function(numbered[1])
@@ -132,7 +133,7 @@ def in_this_process() -> Iterator[Shuffler]:
         yield Shuffler(scratch)
 
 
-def grouped(tasks: Iterable[Task], size_of: Callable[[Task], int], most: int) -> list[list[Task]]:
+def grouped[Task](tasks: Iterable[Task], size_of: Callable[[Task], int], most: int) -> list[list[Task]]:
     """Runs of neighbours, each of which ends once its sizes add up to `most`."""
     groups: list[list[Task]] = []
     size = most

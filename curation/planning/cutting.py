@@ -52,7 +52,7 @@ class Cutter:
     known_fingerprints: frozenset[str]
 
     @classmethod
-    def of(cls, manifest: Manifest, shuffler: Shuffler) -> "Cutter":
+    def of(cls, manifest: Manifest, shuffler: Shuffler) -> Cutter:
         known = frozenset(record.fingerprint for record in manifest.inputs)
         return cls(_cut_folder(shuffler), manifest.settings["shard_size"], stored_schema(manifest), known)
 

@@ -54,7 +54,8 @@ class FolderDifference:
     def __init__(self, source: PhotoFolder, planned: pa.Table, rows: pa.Table) -> None:
         self._source, self._planned, self._rows = source, planned, rows
         self._old, self._new = (
-            list(map(_Photo, *(table[name].to_pylist() for name in _Photo._fields))) for table in (planned, rows)
+            list(map(_Photo, *(table[name].to_pylist() for name in _Photo._fields), strict=True))
+            for table in (planned, rows)
         )
         self._pairs, self._gone, self._added = self._paired()
 

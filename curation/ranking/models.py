@@ -29,7 +29,7 @@ class DualEncoder:
 
     def scores(self, pairs: Sequence[tuple[Item, Item]]) -> Vectors:
         images, captions = zip(*pairs, strict=True)
-        return np.fromiter(map(np.dot, self._images(images), self._texts(captions)), np.float32)
+        return np.fromiter(map(np.dot, self._images(images), self._texts(captions), strict=True), np.float32)
 
 
 class MatchHead:

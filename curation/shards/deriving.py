@@ -53,7 +53,7 @@ def select_shard(task: DeriveTask) -> None:
     tables.commit(task.folder, task.generation, task.threshold, bool(parent and parent.exact), "select")
 
 
-def embed_shard(task: DeriveTask, embedder: "Embedder") -> None:
+def embed_shard(task: DeriveTask, embedder: Embedder) -> None:
     if task.folder.is_committed(task.shard, task.generation):
         return
     tables = ShardTables.read(task.parent)
@@ -62,7 +62,7 @@ def embed_shard(task: DeriveTask, embedder: "Embedder") -> None:
         _embed(task, tables, tar, embedder)
 
 
-def _embed(task: DeriveTask, tables: ShardTables, tar: Path, embedder: "Embedder") -> None:
+def _embed(task: DeriveTask, tables: ShardTables, tar: Path, embedder: Embedder) -> None:
     if len(pairs := tables.pairs):
         rows = pairs.select(["image_id", *IMAGE_COLUMNS]).to_pylist()
         pictures = {

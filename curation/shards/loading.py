@@ -83,7 +83,7 @@ def _rows_by_image(
     nothing = [None] * len(table)
     listed_hashes = as_text(table[hashes]).to_pylist() if hashes in table.column_names else nothing
     listed_boxes = table[boxes].to_pylist() if boxes in table.column_names else nothing
-    rows = map(InputRow, positions, table["caption"].to_pylist(), listed_hashes, listed_boxes)
+    rows = map(InputRow, positions, table["caption"].to_pylist(), listed_hashes, listed_boxes, strict=True)
     columns = (table[name].to_pylist() for name in ("url", "member", "offset", "length", "provenance"))
     groups: dict[ImageLocation, list[InputRow]] = {}
     provenances = []

@@ -4,12 +4,9 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from pairsift.curation.images.decoders import decoder_pool
-
-Input = TypeVar("Input")
-Output = TypeVar("Output")
 
 # Images that go to a decoder together.
 _CHUNK, _GPU_CHUNK = 16, 32
@@ -45,7 +42,7 @@ class Stages:
         # The unfinished chunks of all callers.
         self._unfinished: set[Future[Any]] = set()
 
-    def map(self, work: Callable[[Input], Output], chunks: Iterable[Input | None]) -> Generator[Output]:
+    def map[Input, Output](self, work: Callable[[Input], Output], chunks: Iterable[Input | None]) -> Generator[Output]:
         """The results in order. A chunk of None means that none is ready."""
         running: deque[Future[Output]] = deque()
         try:

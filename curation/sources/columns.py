@@ -58,7 +58,7 @@ class Columns:
     @classmethod
     def find(
         cls, names: Sequence[str], options: InputOptions, label: str, need_url: bool, need_caption: bool
-    ) -> "Columns":
+    ) -> Columns:
         def choose(given: str | None, usual: Sequence[str], needed: bool, what: str, fix: str) -> str | None:
             found = find_column(names, [given] if given else usual)
             if found is None and needed:

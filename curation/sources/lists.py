@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,7 +18,6 @@ from pairsift.curation.sources.local_files import FileReader, is_file_within, ma
 from pairsift.curation.sources.source import NotAList, Source
 from pairsift.schemas.options import InputOptions
 
-Start = TypeVar("Start")
 _PATHS_TRIED = 30
 NUMBER = r"^\s*([-+]?(0|[1-9]\d*|\d*\.\d+)([eE][-+]?\d+)?)?\s*$"
 
@@ -88,7 +86,7 @@ def with_relative_paths(rows: pa.Table, root: Path) -> pa.Table:
     return with_columns(rows, url=paths)
 
 
-def find_start(
+def find_start[Start](
     paths: Sequence[str | None], groups: Iterable[Iterable[Start]], holds: Callable[[Start, str], bool], label: Path
 ) -> Start | None:
     """The folder that a list's paths start from: the one with most of its files, in the first group that has any."""

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Generic, TypeVar
 from unicodedata import normalize
 
 from pairsift.curation.io.files import is_file, is_remote, open_file
@@ -16,7 +15,6 @@ from pairsift.curation.io.processes import Crashed, ProcessPool
 from pairsift.curation.io.storage_faults import stopping_at_faults
 from pairsift.schemas.reasons import Reason, Rejected
 
-Output = TypeVar("Output")
 # Reading fewer files takes less time than starting a process.
 _WORTH_PROCESSES = 10_000
 _FILES_AT_A_TIME, _MOST_PROCESSES = 1250, 8
@@ -54,7 +52,7 @@ def _is_plain_file(root: Path, relative: str) -> bool:
     return stat.S_ISREG(mode)
 
 
-class FileReader(Generic[Output]):
+class FileReader[Output]:
     """Applies `read` to files, in processes if they are many. A file that kills one gives None."""
 
     def __init__(self, read: Callable[[str], Output | None]) -> None:
@@ -75,7 +73,7 @@ class FileReader(Generic[Output]):
         self._pool.close()
 
 
-def read_within(read: Callable[[Path], Output], root: Path, relative: str | None) -> Output | None:
+def read_within[Output](read: Callable[[Path], Output], root: Path, relative: str | None) -> Output | None:
     """None for a file that cannot be read."""
     try:
         with stopping_at_faults(root, relative or ""):

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -29,7 +29,6 @@ from pairsift.schemas.tables import EMBEDDINGS
 # For each pair.
 Mask = NDArray[np.bool_]
 Ordinals = NDArray[np.int64]
-Value = TypeVar("Value")
 _CACHED_BYTES, _BATCH_ROWS = 2_000_000_000, 100_000
 # With these words, a condition can read columns that it does not name, or some that are too large to hold.
 _NEEDS_THE_FILES = ("pairs", "columns", *EMBEDDINGS)
@@ -77,7 +76,7 @@ class ColumnCache:
     def _sealed(self) -> duckdb.DuckDBPyConnection:
         return connect_sealed(threads=min(4, os.cpu_count() or 1))
 
-    def _cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+    def _cached[Value](self, key: Hashable, compute: Callable[[], Value]) -> Value:
         with self._filling:
             value: Value = self._cache[key] if key in self._cache else compute()
             with suppress(ValueError):  # larger than the whole cache

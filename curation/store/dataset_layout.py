@@ -72,7 +72,7 @@ def write_tables(attempt: Path, shard: int, pairs: pa.Table, rejects: pa.Table) 
 class DatasetLayout:
     image_extension: str
 
-    def writer(self, attempt: Path, shard: int, rows: pa.Table) -> "DatasetShardWriter":
+    def writer(self, attempt: Path, shard: int, rows: pa.Table) -> DatasetShardWriter:
         return DatasetShardWriter(attempt, shard, rows, self.image_extension)
 
     def tables(self, root: Path, shard: int) -> list[Path]:

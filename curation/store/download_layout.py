@@ -51,7 +51,7 @@ class DownloadLayout:
             if name.lower() not in available and source_name(name) not in available:
                 raise PairsiftError(f"--save-additional-columns: the list has no other column {name!r}.")
 
-    def writer(self, attempt: Path, shard: int, rows: pa.Table) -> "DownloadShardWriter":
+    def writer(self, attempt: Path, shard: int, rows: pa.Table) -> DownloadShardWriter:
         for name in self.additional_columns:
             if name not in rows.column_names and source_name(name) in rows.column_names:
                 rows = rows.rename_columns({source_name(name): name})

@@ -3,16 +3,12 @@
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
 
-State = TypeVar("State")
-Output = TypeVar("Output")
 
-
-class Following(Generic[State]):
+class Following[State]:
     """Holds what `build` makes of a dataset's snapshot, and builds it again when the dataset has changed."""
 
     def __init__(self, root: Path, build: Callable[[Snapshot], State]) -> None:
@@ -22,7 +18,7 @@ class Following(Generic[State]):
     def latest(self) -> State:
         return self._refreshed()[1]
 
-    def read(self, read: Callable[[State], Output]) -> Output:
+    def read[Output](self, read: Callable[[State], Output]) -> Output:
         """Apply `read` to the latest state, and again if it failed because the dataset changed meanwhile."""
         while True:
             snapshot, state = self._refreshed()

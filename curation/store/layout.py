@@ -45,7 +45,7 @@ class ShardWriter(Protocol):
 
 
 class Layout(Protocol):
-    def writer(self, attempt: Path, shard: int, rows: "pa.Table") -> ShardWriter: ...
+    def writer(self, attempt: Path, shard: int, rows: pa.Table) -> ShardWriter: ...
 
     def tables(self, root: Path, shard: int) -> list[Path]:
         """The Parquet files that together have every row of a published shard."""

@@ -86,22 +86,22 @@ class Snapshot:
     def has_images(self) -> bool:
         return "encode_format" in self.manifest.settings
 
-    def require_finished(self) -> "Snapshot":
+    def require_finished(self) -> Snapshot:
         if left := self.manifest.shards - len(self.generations):
             raise PairsiftError(f"{self.root} has {left:,} unfinished shards. Run the command that made it again.")
         return self
 
-    def require_pairs(self) -> "Snapshot":
+    def require_pairs(self) -> Snapshot:
         if not self.require_finished().pairs:
             raise PairsiftError(f"{self.root} has no pairs. `pairsift report` shows why.")
         return self
 
-    def require_images(self) -> "Snapshot":
+    def require_images(self) -> Snapshot:
         if not self.has_images:
             raise PairsiftError(f"{self.root} was imported from embeddings and has no images. Use a curated dataset.")
         return self
 
-    def require_model_of(self, other: "Snapshot") -> "Snapshot":
+    def require_model_of(self, other: Snapshot) -> Snapshot:
         if not self.model.same_as(other.model):
             raise PairsiftError(
                 f"{self.root} and {other.root} were embedded by different models. "

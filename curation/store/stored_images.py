@@ -41,10 +41,12 @@ class StoredImage(NamedTuple):
         return data
 
 
-def whole_images(tar: Path, pairs: "pa.Table") -> Iterator[bytes | None]:
+def whole_images(tar: Path, pairs: pa.Table) -> Iterator[bytes | None]:
     """The image of each of a shard's pairs, or None for one that is damaged."""
     images = [StoredImage(tar, **row) for row in pairs.select(IMAGE_COLUMNS).to_pylist()]
-    return map(StoredImage.checked, images, read_spans(tar, [image.span for image in images], _BETWEEN_IMAGES))
+    return map(
+        StoredImage.checked, images, read_spans(tar, [image.span for image in images], _BETWEEN_IMAGES), strict=True
+    )
 
 
 def decode_stored(data: bytes, smallest: tuple[str, int] | None = None) -> Image.Image:
@@ -65,7 +67,7 @@ def hash_stored(data: bytes) -> bytes | None:
     return perceptual_hash(decode_stored(data, ("L", 96)))
 
 
-def intact_images(tar: Path, pairs: "pa.Table") -> Iterator[bytes]:
+def intact_images(tar: Path, pairs: pa.Table) -> Iterator[bytes]:
     for data in whole_images(tar, pairs):
         if data is None:
             raise PairsiftError(f"An image in {tar} is damaged, or has just been moved. Run `pairsift check`.")

@@ -32,7 +32,7 @@ class Takedowns:
     entries: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, folder: OutputFolder) -> "Takedowns":
+    def of(cls, folder: OutputFolder) -> Takedowns:
         path = folder.state / "takedowns.parquet"
         with reading(path):
             return cls(frozenset(pq.read_table(arrow_input(path))["entry"].to_numpy() if path.exists() else ()))
@@ -46,7 +46,7 @@ class Takedowns:
     def close(self) -> None:
         """A worker closes what its tasks have shared."""
 
-    def plus(self, entries: Iterable[str]) -> "Takedowns":
+    def plus(self, entries: Iterable[str]) -> Takedowns:
         """The same object, if they are all here already."""
         return Takedowns(self.entries | new) if (new := set(entries) - self.entries) else self
 

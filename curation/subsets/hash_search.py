@@ -30,7 +30,7 @@ class Hashes(NamedTuple):
     bits: NDArray[np.uint8]
 
     @classmethod
-    def read(cls, rows: pa.Table | pa.RecordBatch) -> "Hashes":
+    def read(cls, rows: pa.Table | pa.RecordBatch) -> Hashes:
         return cls(row_ids_in(rows), matrix_of(rows["bits"], np.uint8))
 
     def table(self) -> pa.Table:

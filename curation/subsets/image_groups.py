@@ -25,9 +25,7 @@ class ImageGroups:
     count: int
 
     @classmethod
-    def of(
-        cls, shuffler: Shuffler, connection: duckdb.DuckDBPyConnection, dataset: Snapshot, rows: str
-    ) -> "ImageGroups":
+    def of(cls, shuffler: Shuffler, connection: duckdb.DuckDBPyConnection, dataset: Snapshot, rows: str) -> ImageGroups:
         """`rows` is a query with the column `row_id`."""
         connection.execute(f"CREATE OR REPLACE TEMP TABLE dealt_out AS FROM ({rows}) ORDER BY row_id")
         groups = shard_groups(dataset.shards, dataset.sizes.__getitem__, IMAGES_IN_TASK)

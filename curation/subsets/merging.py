@@ -121,7 +121,9 @@ def merge_shard(task: MergeTask) -> None:
         keys = [key_of(task.shard, position_of(key, origin.shard), task.shard_size) for key in rows["key"].to_pylist()]
         return conform(with_columns(rows, key=pa.array(keys, pa.string())), schema, safe=False)
 
-    tables.pairs, tables.rejects = map(renumbered, (tables.pairs, tables.rejects), shard_schemas(task.source_schema))
+    tables.pairs, tables.rejects = map(
+        renumbered, (tables.pairs, tables.rejects), shard_schemas(task.source_schema), strict=True
+    )
     if len(pairs := tables.pairs):
         changes = read_table(verdicts_path(folder, task.shard))
         tar = pc.if_else(pairs["image_tar"].is_valid(), shard_files(task.shard).images, None)

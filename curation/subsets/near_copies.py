@@ -50,7 +50,7 @@ class NearCopyRule(NamedTuple):
     is_thorough: bool = True
 
     @classmethod
-    def of(cls, cosine: float | None, *datasets: Snapshot) -> "NearCopyRule":
+    def of(cls, cosine: float | None, *datasets: Snapshot) -> NearCopyRule:
         if cosine is None and all(dataset.has_images for dataset in datasets):
             return cls(_POSSIBLE_COSINE, _CERTAIN_COSINE if datasets[0].model.name == DEFAULT_MODEL else _NEVER, True)
         return cls(cosine or _CERTAIN_COSINE, cosine or _CERTAIN_COSINE, False)
@@ -94,7 +94,7 @@ def _read_greys(
             for shard, rows in dataset.rows_by_shard(row_ids):
                 if len(rows):
                     file.writelines(pool.map(_grey, dataset.read_images(shard, rows)))
-    starts = dict(zip(wanted, accumulate(map(len, wanted.values()), initial=0), strict=False))
+    starts = dict(zip(wanted, accumulate(map(len, wanted.values()), initial=0), strict=True))
     greys = np.memmap(path, np.uint8, "r").reshape(-1, _GRAPHIC_SIDE, _GRAPHIC_SIDE)
     return greys, [starts[own] + wanted[own].searchsorted(row_ids) for own, row_ids in sides]
 
