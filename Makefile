@@ -10,7 +10,7 @@ demo: .venv/installed
 # The tests start hundreds of processes, which should find bytecode, and often wait for servers, so three run at once.
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q app curation pipelines runners schemas
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 3 --dist loadfile
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # mypy and import-linter cannot follow an editable install, so they get links laid out as installed.
 lint: .venv/installed-dev

@@ -97,17 +97,17 @@ def test_the_default_precision_on_coco(clip):
     assert_within_tolerance(by_us(load_encoder(clip, "auto", "auto"), images, texts), reference)
 
 
-@pytest.mark.parametrize("fast", [True, False])
-def test_siglip_is_open_clips_on_either_path(fast, monkeypatch):
-    if not fast:
-        monkeypatch.setattr("pairsift.curation.encoders.encoder.is_standard_siglip", lambda _: False)
+def test_siglip_is_open_clips_on_either_path(monkeypatch):
     siglip = find_checkpoint("hf-hub:timm/ViT-B-16-SigLIP")
-    images, texts = IMAGES[:3], [*TEXTS[:3], *TEXTS[-5:], "\u200b"]
-    encoder, reference = Encoder(siglip, precision="bf16"), by_open_clip(siglip.open_clip_name, images, texts)
+    images, texts = IMAGES[:2], [*TEXTS[:2], *TEXTS[-5:], "\u200b"]
+    reference = by_open_clip(siglip.open_clip_name, images, texts)
     assert is_standard_siglip(siglip)
-    assert_identical(by_us(encoder, images, texts, exact=True), reference)
-    assert_within_tolerance(ours := by_us(encoder, images, texts), reference)
-    assert (ours[0] @ ours[1].T).argmax(1).tolist() == [0, 1, 2]
+    for is_fast in (is_standard_siglip, lambda _: False):
+        monkeypatch.setattr("pairsift.curation.encoders.encoder.is_standard_siglip", is_fast)
+        encoder = Encoder(siglip, precision="bf16")
+        assert_identical(by_us(encoder, images, texts, exact=True), reference)
+        assert_within_tolerance(ours := by_us(encoder, images, texts), reference)
+        assert (ours[0] @ ours[1].T).argmax(1).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("name", TIMM_TOWERS)

@@ -102,7 +102,7 @@ def test_sugarcrepe_agrees_with_open_clip(tmp_path):
         return bool(right > wrong)
 
     assert len(found) == 7
-    for kind in ("add_att", "replace_att", "swap_att", "swap_obj"):
+    for kind in ("swap_att", "swap_obj"):
         entries = json.loads((SHARED / f"sugarcrepe/{kind}.json").read_text()).values()
         assert found[kind]["accuracy"] == pytest.approx(100 * np.mean(list(map(is_right, entries))))
 

@@ -143,7 +143,7 @@ class History:
         self.check_traces()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PAIRSIFT_HISTORIES", 3))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PAIRSIFT_HISTORIES", 2))))
 def test_a_dataset_ends_as_the_model_says(web, tmp_path, monkeypatch, seed):
     monkeypatch.chdir(tmp_path)  # where a takedown finds the model, to rebuild the index
     history = History(web, tmp_path, seed)

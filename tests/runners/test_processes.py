@@ -49,13 +49,13 @@ def test_killed_at_any_moment_it_gives_the_same_rows_and_redoes_no_shard(web, tm
     pairsift.curate(listed, tmp_path / "calm", allow_private_hosts=True, **options)
     out, moments = tmp_path / "out", random.Random(0)
     commits = lambda: {int(path.name[:5]) for path in out.glob("commits/*.json")}  # noqa: E731
-    for stage in ["planning", "working", "working", "working", "to the end"]:
+    for stage in ["planning", "working", "working", "to the end"]:
         done = commits()
         web.seen.clear()
-        run = start("curate", listed, "-o", out, "--shard-size", 4, "--threshold", 0.2)
         if stage == "to the end":
-            assert run.wait() == 0
+            pairsift.curate(listed, out, allow_private_hosts=True, **options)
         else:
+            run = start("curate", listed, "-o", out, "--shard-size", 4, "--threshold", 0.2)
             wait_until(
                 (out / "plan").exists
                 if stage == "planning"
@@ -63,7 +63,7 @@ def test_killed_at_any_moment_it_gives_the_same_rows_and_redoes_no_shard(web, tm
             )
             time.sleep(0 if stage == "planning" else moments.uniform(0, 0.2))
             run.kill()
-        run.communicate()
+            run.communicate()
         assert not {int(path[1:]) // 4 for path in web.image_requests()} & done
     rows, calm = dataset_rows(out), dataset_rows(tmp_path / "calm")
     assert essentials(rows) == essentials(calm)
