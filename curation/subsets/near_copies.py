@@ -94,7 +94,7 @@ def _read_greys(
             for shard, rows in dataset.rows_by_shard(row_ids):
                 if len(rows):
                     file.writelines(pool.map(_grey, dataset.read_images(shard, rows)))
-    starts = dict(zip(wanted, accumulate(map(len, wanted.values()), initial=0), strict=True))
+    starts = dict(zip(wanted, accumulate(map(len, wanted.values()), initial=0), strict=False))
     greys = np.memmap(path, np.uint8, "r").reshape(-1, _GRAPHIC_SIDE, _GRAPHIC_SIDE)
     return greys, [starts[own] + wanted[own].searchsorted(row_ids) for own, row_ids in sides]
 
