@@ -2,12 +2,13 @@
 
 import hashlib
 import inspect
+import io
 import pickle
 import re
 import runpy
 import sys
 import sysconfig
-from annotationlib import Format
+from annotationlib import Format, get_annotations
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -33,7 +34,6 @@ class RowFunction(Signal):
     """The function's parameters name the columns that it reads. It is not called for a row in which one is null."""
 
     def __init__(self, function: Callable[..., object], name: str, dataset: Snapshot) -> None:
-        # An annotation may name what only a type checker imports.
         signature = inspect.signature(function, annotation_format=Format.STRING)
         self._function, self._name, parameters = function, name, signature.parameters.values()
         self._parameters = [
@@ -162,6 +162,17 @@ def load_function(given: str) -> Any:
     return found
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        """cloudpickle evaluates a function's annotations, which may name what only a type checker imports."""
+        if inspect.isfunction(value):
+            try:
+                get_annotations(value)
+            except NameError:
+                value.__annotations__ = get_annotations(value, format=Format.STRING)
+        return super().reducer_override(value)
+
+
 def pickled(signal: Signal, own_code: object) -> bytes:
     """Workers need not be able to import the module in which the user wrote `own_code`."""
     module = sys.modules.get(getattr(own_code, "__module__", ""))
@@ -173,7 +184,8 @@ def pickled(signal: Signal, own_code: object) -> bytes:
     if is_own:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return bytes(cloudpickle.dumps(signal))
+        _Pickler(file := io.BytesIO()).dump(signal)
+        return file.getvalue()
     except (pickle.PicklingError, TypeError) as error:
         raise PairsiftError(
             f"The function cannot be sent to workers ({first_line(error)}). Make that object in a Signal's `setup`."
