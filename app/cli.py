@@ -82,12 +82,18 @@ def _application(chosen: str | None) -> typer.Typer:
     return application
 
 
+def _skip_last_collections() -> None:
+    """They walk the whole heap several times. Without them Triton, which timm imports, prints a list of "leaks"."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a caption may hold what the terminal's encoding cannot
     gc.set_threshold(20_000)  # by default the collector keeps walking the large heap of our imports
-    atexit.register(gc.freeze)  # and it walks that heap several more times at exit
+    atexit.register(_skip_last_collections)
     try:
         _application(next((word for word in arguments if word in COMMANDS), None))(arguments, prog_name="pairsift")
     except PairsiftError as error:

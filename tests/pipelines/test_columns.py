@@ -17,7 +17,7 @@ from scipy.special import logsumexp
 
 import pairsift
 from pairsift import PairsiftError
-from tests.support.commands import run
+from tests.support.commands import run, start
 from tests.support.data import (
     CAPTIONS,
     CAT,
@@ -224,7 +224,9 @@ def test_other_captions_need_no_image_and_another_model_agrees_with_embed(datase
 
 
 def test_a_hub_classifier_gives_timms_probabilities(dataset):
-    pairsift.score(dataset, "kind", classifier="timm/resnet18.a1_in1k")
+    scoring = start("score", dataset, "kind", "--classifier", "timm/resnet18.a1_in1k")
+    assert "leaked" not in scoring.communicate()[1]
+    assert scoring.returncode == 0
     pairsift.score(dataset, "espresso", classifier="timm/resnet18.a1_in1k", label="Espresso")
     model = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True).eval()
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
