@@ -31,7 +31,7 @@ class ClassifierModel:
         self._device = open_device(device)
         self.on_gpu = isinstance(self._device, Gpu)
         self.image_batch = _GPU_BATCH if self.on_gpu else _CPU_BATCH
-        # A CPU's bf16 would move a probability in its second decimal.
+        # A CPU's bf16 has too few digits for a probability.
         self._dtype = DTYPES[precision if precision != "auto" else "fp16" if self.on_gpu else "fp32"]
         self.is_exact, self._in_batches = self._dtype == torch.float32, FittingBatches(self._device)
         is_timm = "architecture" in json.loads((folder / "config.json").read_bytes())
