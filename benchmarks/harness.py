@@ -19,6 +19,8 @@ PEER_PACKAGES = ["clip-retrieval==2.45.0", "img2dataset==1.47.0", "setuptools==7
 PEER_PYTHON = os.environ.get("PEER_PYTHON", "python3.12")
 CORES = len(os.sched_getaffinity(0))
 os.environ |= {"NO_ALBUMENTATIONS_UPDATE": "1", "WANDB_MODE": "disabled", "HF_HUB_DISABLE_TELEMETRY": "1"}
+# The peers do not cap a time-out that overflows, as pairsift does.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "3600"
 
 
 class Timing(NamedTuple):

@@ -28,7 +28,12 @@ def plain_scores(model_name, listed, half, rows=None):
 
     on_gpu, cores = device == "cuda", len(os.sched_getaffinity(0))
     loader = torch.utils.data.DataLoader(
-        pairs, 128 if on_gpu else 32, num_workers=cores, collate_fn=load, pin_memory=on_gpu
+        pairs,
+        128 if on_gpu else 32,
+        num_workers=cores,
+        collate_fn=load,
+        pin_memory=on_gpu,
+        multiprocessing_context="fork",
     )
     scores = []
     with torch.autocast(device, enabled=half), torch.backends.cudnn.flags(enabled=True, allow_tf32=half):

@@ -70,7 +70,12 @@ def scores(kind, name, dataset):
     ]
     on_gpu, cores = DEVICE == "cuda", len(os.sched_getaffinity(0))
     loader = torch.utils.data.DataLoader(
-        rows, 128 if on_gpu else 32, num_workers=cores, collate_fn=partial(_batch, prepare), pin_memory=on_gpu
+        rows,
+        128 if on_gpu else 32,
+        num_workers=cores,
+        collate_fn=partial(_batch, prepare),
+        pin_memory=on_gpu,
+        multiprocessing_context="fork",
     )
     with torch.autocast(DEVICE, enabled=on_gpu or kind == "clip"):
         parts = [score(*(part.to(DEVICE, non_blocking=True) for part in batch)) for batch in loader]
