@@ -3,7 +3,6 @@
 It hashes and stores nothing. Run as a module, it prints how long it took once the model was loaded.
 """
 
-import os
 import sys
 import time
 from pathlib import Path
@@ -13,12 +12,13 @@ import pyarrow.parquet as pq
 import torch
 from PIL import Image
 
+from benchmarks.plain_stored import DEVICE, data_loader
+
 
 @torch.inference_mode()
 def plain_scores(model_name, listed, half, rows=None):
     """The scores, and the seconds that the loop took. Without `half`, they are the float32 reference."""
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    model, transform = open_clip.create_model_from_pretrained(model_name, device=device)
+    model, transform = open_clip.create_model_from_pretrained(model_name, device=DEVICE)
     model, tokenizer = model.eval(), open_clip.get_tokenizer(model_name)
     pairs, started = pq.read_table(listed)[:rows].to_pylist(), time.monotonic()
 
@@ -26,19 +26,10 @@ def plain_scores(model_name, listed, half, rows=None):
         images = torch.stack([transform(Image.open(listed.parent / pair["path"])) for pair in batch])
         return images, tokenizer([pair["caption"] for pair in batch])
 
-    on_gpu, cores = device == "cuda", len(os.sched_getaffinity(0))
-    loader = torch.utils.data.DataLoader(
-        pairs,
-        128 if on_gpu else 32,
-        num_workers=cores,
-        collate_fn=load,
-        pin_memory=on_gpu,
-        multiprocessing_context="fork",
-    )
     scores = []
-    with torch.autocast(device, enabled=half), torch.backends.cudnn.flags(enabled=True, allow_tf32=half):
-        for images, ids in loader:
-            images, ids = images.to(device, non_blocking=True), ids.to(device, non_blocking=True)
+    with torch.autocast(DEVICE, enabled=half), torch.backends.cudnn.flags(enabled=True, allow_tf32=half):
+        for images, ids in data_loader(pairs, load):
+            images, ids = images.to(DEVICE, non_blocking=True), ids.to(DEVICE, non_blocking=True)
             scores.append((model.encode_image(images, True) * model.encode_text(ids, True)).float().sum(1))
     return torch.cat(scores).cpu().numpy(), time.monotonic() - started
 

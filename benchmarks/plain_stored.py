@@ -17,6 +17,19 @@ from PIL import Image
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
+def data_loader(rows, load):
+    """A process for each core. They are forked, as `load` may be a closure."""
+    on_gpu, cores = DEVICE == "cuda", len(os.sched_getaffinity(0))
+    return torch.utils.data.DataLoader(
+        rows,
+        128 if on_gpu else 32,
+        num_workers=cores,
+        collate_fn=load,
+        pin_memory=on_gpu,
+        multiprocessing_context="fork",
+    )
+
+
 def clip(name):
     import open_clip
 
@@ -68,16 +81,8 @@ def scores(kind, name, dataset):
         for path in sorted(dataset.glob("pairs/*.parquet"))
         for row in pq.read_table(path, columns=["image_offset", "image_length", "caption"]).to_pylist()
     ]
-    on_gpu, cores = DEVICE == "cuda", len(os.sched_getaffinity(0))
-    loader = torch.utils.data.DataLoader(
-        rows,
-        128 if on_gpu else 32,
-        num_workers=cores,
-        collate_fn=partial(_batch, prepare),
-        pin_memory=on_gpu,
-        multiprocessing_context="fork",
-    )
-    with torch.autocast(DEVICE, enabled=on_gpu or kind == "clip"):
+    with torch.autocast(DEVICE, enabled=DEVICE == "cuda" or kind == "clip"):
+        loader = data_loader(rows, partial(_batch, prepare))
         parts = [score(*(part.to(DEVICE, non_blocking=True) for part in batch)) for batch in loader]
     return torch.cat(parts).cpu().numpy()
 
