@@ -41,7 +41,7 @@ class Feeder:
         def compute(chunk: Sequence[ImageLoader]) -> Any:
             return self._chunk(work, load, chunk if picklable else [partial(bytes, read()) for read in chunk])
 
-        return self._in_chunks(compute, images, self.stages().chunk_size)
+        return self._in_chunks(compute, images, self._started().chunk_size)
 
     def images_in_threads(
         self, work: BatchFunction, prepare: Callable[[Pixels], Any], images: Sequence[ImageLoader]
@@ -49,16 +49,16 @@ class Feeder:
         """For a `prepare` that needs PyTorch, which would cost each decoder seconds to load."""
 
         def compute(chunk: Sequence[ImageLoader]) -> Any:
-            return self.stages().model.submit(work, [loaded(read, prepare) for read in chunk]).result().outputs
+            return self._started().model.submit(work, [loaded(read, prepare) for read in chunk]).result().outputs
 
-        return self._in_chunks(compute, images, self.stages().chunk_size)
+        return self._in_chunks(compute, images, self._started().chunk_size)
 
     def captions(self, work: BatchFunction, prepare: Callable[[str], Any], captions: Sequence[str]) -> list[Any]:
         if len(captions) <= _FEW_CAPTIONS:
             return self._prepared_here(work, list(map(prepare, captions)))
         return self._in_chunks(partial(self._chunk, work, prepare), captions, work.batch_size)
 
-    def stages(self) -> Stages:
+    def _started(self) -> Stages:
         with self._starting:
             self._stages = self._stages or Stages(self._cores, self._model)
             return self._stages
@@ -70,14 +70,14 @@ class Feeder:
     def _prepared_here(self, work: BatchFunction, inputs: list[Any]) -> list[Any]:
         if len(inputs) <= work.batch_size:  # a query, which should wait for no others and use every core
             return list(work(inputs))
-        batches = [self.stages().model.submit(work, batch) for batch in _chunks(inputs, work.batch_size)]
+        batches = [self._started().model.submit(work, batch) for batch in _chunks(inputs, work.batch_size)]
         return [output for batch in batches for output in batch.result().outputs]
 
     def _in_chunks(self, compute: Callable[[Sequence[Any]], Any], inputs: Sequence[Any], size: int) -> list[Any]:
-        return list(chain(*self.stages().map(compute, _chunks(inputs, size))))
+        return list(chain(*self._started().map(compute, _chunks(inputs, size))))
 
     def _chunk(self, work: BatchFunction, prepare: Callable[[Any], Any], inputs: Sequence[Any]) -> Any:
-        stages = self.stages()
+        stages = self._started()
         ready = stages.decoders.map(prepare, inputs)
         if any(isinstance(each, Crashed) for each in ready):
             raise PairsiftError("A stored image crashes the decoder. Run `pairsift check`.")
