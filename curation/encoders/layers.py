@@ -31,7 +31,7 @@ class Linear:
         self.dtype, (self._fused, self._algorithm, self._activate) = dtype, _ACTIVATIONS[activation]
         self._weight, self._bias = weight.to(dtype).contiguous(), None if bias is None else bias.to(dtype)
         # MKL, which PyTorch would call for float32, leaves AVX-512 unused on AMD processors.
-        self._in_onednn = weight.is_cpu and dtype != torch.float16 and cpu_runs_bf16() and onednn_is_callable()
+        self._in_onednn = weight.is_cpu and dtype != torch.float16 and cpu_runs_bf16() and onednn_is_callable(dtype)
         if self._in_onednn and dtype == torch.bfloat16:  # or oneDNN would reorder the weights on every call
             self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, 1024)
 
@@ -70,14 +70,13 @@ def cpu_runs_bf16() -> bool:
 
 
 def _cpu_has(instructions: str) -> bool:
-    """False too if this PyTorch lacks the private call."""
-    return bool(getattr(torch.cpu, f"_is_{instructions}_supported", bool)())
+    return bool(torch.cpu.get_capabilities().get(instructions))
 
 
 @cache
-def onednn_is_callable() -> bool:
+def onednn_is_callable(dtype: torch.dtype) -> bool:
     """These calls are private to PyTorch, so any version may lack or change them."""
-    one = torch.ones(2, 2, dtype=torch.bfloat16)
+    one = torch.ones(2, 2, dtype=dtype)
     try:
         packed = torch.ops.mkldnn._reorder_linear_weight(one, 1024)
         return all(

@@ -74,15 +74,17 @@ def test_a_gpus_precision_is_within_tolerance(clip, reference):
     assert_within_tolerance(by_us(Encoder(clip, "cpu", "fp16"), IMAGES, TEXTS), reference)
 
 
-@pytest.mark.parametrize("lacking", ["_linear_pointwise", "_reorder_linear_weight", "_is_avx512_bf16_supported"])
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_this_pytorch_has_the_private_calls():
+    """Without them the vectors are the same but come more slowly, so no other test would tell."""
+    assert layers.onednn_is_callable(torch.float32)
+
+
+@pytest.mark.parametrize("lacking", ["_linear_pointwise", "_reorder_linear_weight"])
 def test_a_pytorch_without_a_private_call_gives_the_same_vectors(clip, reference, monkeypatch, lacking):
-    if lacking == "_is_avx512_bf16_supported":
-        monkeypatch.delattr(torch.cpu, lacking)
-    else:
-        monkeypatch.setattr(torch.ops.mkldnn, lacking, lambda: "another signature")
-    for probe in ("cpu_runs_bf16", "onednn_is_callable"):
-        monkeypatch.setattr(layers, probe, getattr(layers, probe).__wrapped__)
-    assert not (layers.cpu_runs_bf16() and layers.onednn_is_callable())
+    monkeypatch.setattr(torch.ops.mkldnn, lacking, lambda: "another signature")
+    monkeypatch.setattr(layers, "onednn_is_callable", layers.onednn_is_callable.__wrapped__)
+    assert not layers.onednn_is_callable(torch.float32)
     encoder = Encoder(clip, "cpu", "bf16")
     assert_within_tolerance(by_us(encoder, IMAGES[:2], TEXTS[:2]), [part[:2] for part in reference])
     assert_identical(by_us(encoder, IMAGES[:2], TEXTS[:2], exact=True), [part[:2] for part in reference])
