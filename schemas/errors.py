@@ -38,6 +38,6 @@ def is_shortage(error: BaseException) -> bool:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, short enough to quote."""
-    lines = str(error).strip().splitlines()
-    return lines[0][:200] if lines else type(error).__name__
+    """A library's error, short enough to quote within a sentence. DuckDB passes on a store's with its traceback."""
+    lines = [line for line in str(error).strip().splitlines() if line and not line.startswith((" ", "Traceback ("))]
+    return lines[0][:200].rstrip(".") if lines else type(error).__name__

@@ -70,7 +70,7 @@ def rows_where(
             raise PairsiftError("--where cannot use score() before the images are embedded. Use `select`.") from None
         shortest = {own: name for name, own in own_names(columns, roles).items() if own.startswith(SOURCE_PREFIX)}
         names = ", ".join(shortest.get(name, name) for name in columns)
-        raise PairsiftError(f"{option} does not work: {first_line(error)} The columns are {names}.") from None
+        raise PairsiftError(f"{option} does not work: {first_line(error)}. The columns are {names}.") from None
 
 
 def as_expression(given: str, columns: Collection[str]) -> str:

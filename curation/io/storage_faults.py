@@ -23,8 +23,7 @@ def stopping_at_faults(root: Path, name: str) -> Iterator[None]:
         yield
     except OSError as error:
         if is_shortage(error) or error.errno in _LOST or (is_remote(root) and not isinstance(error, FileNotFoundError)):
-            cause = first_line(error).rstrip(".")
             raise StorageFault(
-                f"Cannot read {root / name} ({cause}). Fix that and run the same command again."
+                f"Cannot read {root / name} ({first_line(error)}). Fix that and run the same command again."
             ) from None
         raise
