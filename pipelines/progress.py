@@ -7,7 +7,7 @@ from typing import Protocol
 
 from pydantic import ValidationError
 
-from pairsift.curation.io.files import file_sizes, is_remote, make_folder
+from pairsift.curation.io.files import file_sizes, is_remote, make_folder, read_record
 from pairsift.curation.shards.activity import Activity
 from pairsift.curation.store.folder import OutputFolder
 
@@ -53,7 +53,7 @@ def activities(folder: Path) -> list[Activity]:
     found = []
     for name in file_sizes(folder):
         with suppress(ValidationError):
-            found.append(Activity.model_validate_json((folder / name).read_bytes()))
+            found.append(Activity.model_validate_json(read_record(folder / name)))
     return found
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pairsift.curation.io.atomic import atomic_write_text, move_files, temporary_files_in
-from pairsift.curation.io.files import file_sizes, remove_tree
+from pairsift.curation.io.files import file_sizes, read_record, remove_tree
 from pairsift.curation.planning.resuming import changed_settings, refuse_changes
 from pairsift.curation.store.claims import require_own
 from pairsift.curation.store.folder import shard_name
@@ -70,7 +70,7 @@ class ListFolder:
 
     def _read(self) -> ExtractRecord | None:
         try:
-            record = ExtractRecord.model_validate_json((self.state / "extract.json").read_bytes())
+            record = ExtractRecord.model_validate_json(read_record(self.state / "extract.json"))
         except FileNotFoundError, NotADirectoryError:
             return None
         except ValueError:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from pairsift.curation.io.files import read_record
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.index import HUBNESS_METHODS, MODALITIES, IndexReport, Modality, ShardPin
@@ -31,7 +32,7 @@ def build_folders(root: Path) -> list[Path]:
 def read_report(dataset: Snapshot, name: str) -> IndexReport | None:
     path = dataset.root / "index" / f"{name}.json"
     try:
-        report = IndexReport.model_validate_json(path.read_bytes())
+        report = IndexReport.model_validate_json(read_record(path))
     except FileNotFoundError:
         return None
     except ValidationError:

@@ -90,6 +90,14 @@ def arrow_input(path: Path) -> Path | IO[bytes]:
     return open_file(path) if is_remote(path) else path
 
 
+def read_record(path: Path) -> bytes:
+    """A small file that another run may be replacing. A UPath's own method fails if that happens as it reads."""
+    if not is_remote(path):
+        return path.read_bytes()
+    filesystem, name = filesystem_of(path)
+    return bytes(filesystem.cat_file(name))
+
+
 def read_range(path: Path, offset: int, length: int) -> bytes:
     filesystem, name = filesystem_of(path)
     return bytes(filesystem.cat_file(name, start=offset, end=offset + length)) if length else b""

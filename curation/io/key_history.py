@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from pairsift.curation.io.atomic import atomic_write, atomic_write_text
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import arrow_input, file_sizes, remove_tree
+from pairsift.curation.io.files import arrow_input, file_sizes, read_record, remove_tree
 
 Keys = NDArray[np.uint64]
 # Fewer rows than this are read again by the next run, which takes about a second.
@@ -50,7 +50,7 @@ class KeyHistory:
     def __init__(self, folder: Path, pin: Callable[[int], str] = lambda _: "") -> None:
         self.folder, self.runs = folder, list[KeyRun]()
         with suppress(FileNotFoundError, ValueError):
-            for run in _RUNS.validate_json((folder / "runs.json").read_bytes()):
+            for run in _RUNS.validate_json(read_record(folder / "runs.json")):
                 if (run.pin, run.bytes) != (pin(run.stop), self._bytes_of(run)):
                     break
                 self.runs.append(run)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pairsift.curation.io.atomic import atomic_write_text, temporary_files_in
-from pairsift.curation.io.files import is_occupied
+from pairsift.curation.io.files import is_occupied, read_record
 from pairsift.curation.store.locking import lock
 from pairsift.schemas.errors import PairsiftError
 
@@ -23,7 +23,7 @@ def claim_folder(folder: Path, **purpose: object) -> Iterator[None]:
     claim, wanted = folder / ".pairsift-claim", json.dumps(purpose, sort_keys=True)
 
     def require_free() -> None:
-        if (folder.is_file() or is_occupied(folder)) and not (claim.exists() and claim.read_text() == wanted):
+        if (folder.is_file() or is_occupied(folder)) and not (claim.exists() and read_record(claim) == wanted.encode()):
             raise PairsiftError(f"{folder} holds files from another command, input or settings. Choose a new folder.")
 
     require_free()

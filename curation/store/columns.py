@@ -21,7 +21,7 @@ from pydantic import ValidationError
 
 from pairsift.curation.io.atomic import atomic_write_text
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import arrow_input, checksum, file_sizes, make_folder, remove_tree
+from pairsift.curation.io.files import arrow_input, checksum, file_sizes, make_folder, read_record, remove_tree
 from pairsift.curation.io.parquet import read_table, write_parquet
 from pairsift.curation.io.tables import conform
 from pairsift.curation.store.folder import DamagedRecord, OutputFolder, shard_name
@@ -148,7 +148,7 @@ def read_added_columns(root: Path) -> dict[str, AddedColumns]:
     records = []
     for path in (root / "columns" / name for name in file_sizes(root / "columns") if name.endswith(".json")):
         try:
-            records.append(ColumnRecord.model_validate_json(path.read_bytes()))
+            records.append(ColumnRecord.model_validate_json(read_record(path)))
         except ValidationError:
             raise PairsiftError(f"{path} is damaged. Delete it, and add that column again.") from None
     return {record.name: AddedColumns(root, record) for record in sorted(records, key=lambda record: record.number)}

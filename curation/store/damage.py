@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from pairsift.curation.io.atomic import atomic_write_text
-from pairsift.curation.io.files import file_sizes, is_file
+from pairsift.curation.io.files import file_sizes, is_file, read_record
 from pairsift.curation.store.folder import DamagedRecord, OutputFolder
 from pairsift.schemas.manifest import Commit
 
@@ -63,7 +63,7 @@ def read_shard_states(folder: OutputFolder) -> tuple[dict[int, ShardState], Coun
 def _read_shard_states(folder: OutputFolder) -> tuple[dict[int, ShardState], Counter[str]]:
     noted: dict[str, list[str]] = {}
     with suppress(FileNotFoundError, ValueError):
-        noted = _NOTE.validate_json(_note_path(folder).read_bytes())
+        noted = _NOTE.validate_json(read_record(_note_path(folder)))
     sizes = cache(lambda parent: file_sizes(folder.root / parent))
     shared = cache(lambda *state: ShardState(*state))
 

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from pairsift.curation.io import atomic, files
-from pairsift.curation.io.files import checksum
+from pairsift.curation.io.files import checksum, read_record
 from pairsift.curation.io.scratch import scratch_folder
 from pairsift.curation.store.claims import require_own
 from pairsift.curation.store.locking import lock, require_lease
@@ -118,7 +118,7 @@ class OutputFolder:
     def read_manifest(self) -> Manifest | None:
         path = self.state / "manifest.json"
         try:
-            content = from_json(path.read_bytes())
+            content = from_json(read_record(path))
             if content["format_version"] > FORMAT_VERSION:
                 raise PairsiftError(f"{self.root} was written by a newer pairsift. Upgrade to open it.")
             return Manifest.model_validate(content)

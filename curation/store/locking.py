@@ -10,11 +10,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pairsift.curation.io.atomic import create_once
-from pairsift.curation.io.files import file_sizes, is_remote
+from pairsift.curation.io.files import file_sizes, is_remote, read_record
 from pairsift.schemas.errors import PairsiftError
 
 LEASE_SECONDS = 45.0
-_ENDED = "ended"
+_ENDED = b"ended"
 _leases: dict[str, int] = {}
 
 
@@ -49,7 +49,7 @@ def _lease(folder: Path, busy: PairsiftError) -> Iterator[None]:
             with suppress(Exception):  # the store is away; the work itself will report that
                 own.write_text(uuid.uuid4().hex)
         with suppress(Exception):
-            own.write_text(_ENDED)
+            own.write_bytes(_ENDED)
 
     renewing = threading.Thread(target=renew, daemon=True)
     renewing.start()
@@ -63,9 +63,9 @@ def _lease(folder: Path, busy: PairsiftError) -> Iterator[None]:
 
 
 def _is_held(lease: Path) -> bool:
-    seen, deadline = lease.read_text(), time.monotonic() + LEASE_SECONDS
+    seen, deadline = read_record(lease), time.monotonic() + LEASE_SECONDS
     while seen != _ENDED and time.monotonic() < deadline:
         time.sleep(LEASE_SECONDS / 45)
-        if (now := lease.read_text()) != seen:
+        if (now := read_record(lease)) != seen:
             return now != _ENDED
     return False

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from pairsift.curation.filters.conditions import is_named_in
 from pairsift.curation.io.errors import reading
-from pairsift.curation.io.files import file_sizes, is_remote, open_file
+from pairsift.curation.io.files import file_sizes, is_remote, open_file, read_record
 from pairsift.curation.io.tables import conform, with_columns
 from pairsift.curation.store.columns import AddedColumns, PairsFile, read_added_columns
 from pairsift.curation.store.dataset_layout import shard_files, shard_schemas
@@ -235,7 +235,7 @@ class Snapshot:
     def _current_stamp(self) -> list[object]:
         if is_remote(self.root):
             folders = (self.root / name for name in ("index", "columns"))
-            records = [(folder / name).read_bytes() for folder in folders for name in sorted(file_sizes(folder))]
+            records = [read_record(folder / name) for folder in folders for name in sorted(file_sizes(folder))]
             return [self.folder.generations(), *records]
         folders = (self.root / name for name in ("commits", "images", "pairs", "rejects", "index", "columns"))
         return [folder.stat().st_mtime_ns if folder.is_dir() else 0 for folder in folders]

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from pairsift.curation.index.reports import build_folders, report_paths
 from pairsift.curation.io.atomic import temporary_files_in
-from pairsift.curation.io.files import checksum, file_sizes, is_file, local_copy, open_file
+from pairsift.curation.io.files import checksum, file_sizes, is_file, local_copy, open_file, read_record
 from pairsift.curation.io.parquet import read_table
 from pairsift.curation.store.columns import read_added_columns
 from pairsift.curation.store.damage import note_damage
@@ -161,7 +161,7 @@ def _index_problems(root: Path) -> Iterator[Problem]:
     """An index that is only behind its shards is sound: searches scan what it does not pin."""
     for path in report_paths(root):
         try:
-            report = IndexReport.model_validate_json(path.read_bytes())
+            report = IndexReport.model_validate_json(read_record(path))
         except ValueError:
             yield f"index/{path.name}", "cannot be read", _REINDEX
             continue

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 import pyarrow as pa
 import pytest
 import s3fs
+from fsspec.asyn import sync_wrapper
 from huggingface_hub.constants import HF_HOME
 
 import pairsift
@@ -70,6 +71,15 @@ def listed(web, tmp_path):
         for n in range(24)
     ]
     return write_list(tmp_path / "list.csv", rows)
+
+
+@pytest.fixture
+def stored(bucket, tmp_path):
+    """The URLs of a small dataset in the bucket."""
+    urls = [f"http://a.test/{n}" for n in range(10)]
+    write_part(tmp_path, 0, *synthetic(10, seed=0), url=urls, caption=urls)
+    import_synthetic(tmp_path, bucket)
+    return urls
 
 
 def uploaded(path, bucket):
@@ -204,6 +214,34 @@ def test_on_a_store_one_writer_wins_and_a_replaced_run_writes_no_plan(bucket):
     with locking.lock(bucket, bucket), pytest.raises(PairsiftError, match="taken over"):
         (bucket / ".leases/2").write_text("")
         locking.require_lease(bucket)
+
+
+def test_records_are_read_though_another_run_keeps_replacing_them(stored, bucket, monkeypatch):
+    async def replaced_once_looked_up(store, path, *arguments, **options):
+        found = await look_up(store, path, *arguments, **options)
+        if path.endswith((".leases/1", "manifest.json", "images.json", "stars.json")):
+            await store._pipe_file(path, await store._cat_file(path, max_concurrency=1) + b" ")
+        return found
+
+    pairsift.join(bucket, pa.table({"url": stored[:1], "stars": [5]}))
+    pairsift.index(bucket, only="images")
+    (bucket / "busy/.leases/1").write_text("held")
+    look_up = s3fs.S3FileSystem._info
+    monkeypatch.setattr(s3fs.S3FileSystem, "_info", replaced_once_looked_up)
+    monkeypatch.setattr(bucket.fs, "info", sync_wrapper(bucket.fs._info, bucket.fs))
+    with pytest.raises(PairsiftError, match="Another run"), locking.lock(bucket / "busy", bucket):
+        pass
+    assert pairsift.sql(bucket, "SELECT sum(stars) FROM pairs")[0].to_pylist() == [5]
+    assert pairsift.check(bucket).ok
+
+
+def test_a_store_that_fails_under_a_query_is_quoted_in_one_line(stored, bucket, monkeypatch):
+    def refuse(*_):
+        raise PermissionError("The key has expired.")
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "modified", refuse)
+    with pytest.raises(PairsiftError, match=r"^PermissionError: The key has expired\. Fix that[^\n]*$"):
+        pairsift.sql(bucket, "FROM pairs")
 
 
 def test_a_disk_that_fills_is_a_clear_error_and_the_run_resumes(web, listed, tmp_path):
