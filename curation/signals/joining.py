@@ -16,7 +16,7 @@ from pairsift.curation.io.sql import quoted
 from pairsift.curation.io.tables import as_text, concatenated, with_columns
 from pairsift.curation.sources.columns import PROBLEM, find_column, listed
 from pairsift.curation.sources.list_formats import binary_schema, table_reader
-from pairsift.curation.sources.lists import NUMBER
+from pairsift.curation.sources.numbers import typed
 from pairsift.curation.store.snapshot import Snapshot
 from pairsift.curation.store.views import open_views, roles_of, rows_for_each_pair
 from pairsift.schemas.columns import KeyReport
@@ -52,7 +52,7 @@ class KeyedTable:
         """Make the table `given`. Returns the name of its key."""
         tables = table_reader(path, keys)()
         if binary_schema(path) is None:  # JSON can bring new columns at any row, and text has no types
-            tables = iter([_typed(concatenated([*tables, pa.table({})]), path, keys)])
+            tables = iter([_with_types(concatenated([*tables, pa.table({})]), path, keys)])
         first = next(tables, pa.table({}))
         if (key := find_column(first.column_names, keys)) is None or first.num_columns < 2:
             raise PairsiftError(
@@ -114,27 +114,14 @@ class KeyedTable:
         )
 
 
-def _typed(table: pa.Table, path: Path, keys: Sequence[str]) -> pa.Table:
-    """A column of text becomes numbers, or true and false, if all its filled cells are."""
+def _with_types(table: pa.Table, path: Path, keys: Sequence[str]) -> pa.Table:
     if PROBLEM in table.column_names:
         if problems := table[PROBLEM].drop_null():
             raise PairsiftError(f"{path} has a row that cannot be read: {problems[0].as_py()}")
         table = table.drop_columns(PROBLEM)
-    columns, key = {}, find_column(table.column_names, keys)
-    for name in (field.name for field in table.schema if field.type == pa.string() and field.name != key):
-        trimmed = pc.utf8_trim_whitespace(table[name])
-        columns[name] = pc.if_else(is_blank := pc.equal(trimmed, ""), None, table[name])
-        cells = pc.utf8_lower(pc.if_else(is_blank, None, trimmed))
-        for pattern, kind in (
-            (r"^(0|-?[1-9]\d{0,17})$", pa.int64()),
-            (r"^-?\d+$", pa.string()),  # long ids, which a float would round
-            (NUMBER + "|^nan$", pa.float64()),
-            ("^(true|false)$", pa.bool_()),
-        ):
-            if pc.all(pc.match_substring_regex(cells, pattern)).as_py():
-                columns[name] = cells.cast(kind)
-                break
-    return with_columns(table, **columns)
+    key = find_column(table.column_names, keys)
+    texts = (field.name for field in table.schema if field.type == pa.string() and field.name != key)
+    return with_columns(table, **{name: typed(table[name]) for name in texts})
 
 
 class JoinedValues(Signal):

@@ -6,7 +6,7 @@ Most lines are plainly one row, and Arrow parses those in bulk. The few others a
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -15,17 +15,28 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from pairsift.curation.io.text_lines import line_blocks
-from pairsift.curation.sources.columns import PROBLEM
+from pairsift.curation.sources.columns import CAPTION_NAMES, PROBLEM, find_column
 from pairsift.curation.sources.dialect import Dialect, find_dialect, is_locator, split_cells
+from pairsift.curation.sources.numbers import has_decimal_commas, with_decimal_points
 
 MAX_LINES_IN_ROW = 1000
 _SAMPLE_BYTES = 100_000
 
 
 def read_delimited(path: Path, wanted: Sequence[str]) -> Iterator[pa.Table]:
-    """Every cell is text, as written. Yields at least one table, so that the columns are known."""
+    """Every cell is text, as written but for decimal commas. Yields at least one table, so that the columns are known."""
     sample = [line for block in islice(line_blocks(path, _SAMPLE_BYTES), 2) for line in block.to_pylist()]
     dialect = find_dialect(sample, wanted, str(path))
+    tables = _tables(path, dialect)
+    first, with_commas = next(tables), []
+    if dialect.separator == ";":  # what spreadsheets use where the comma is taken
+        texts = dialect.names[dialect.url_position], find_column(dialect.names, CAPTION_NAMES)
+        with_commas = [name for name in dialect.names if name not in texts and has_decimal_commas(first[name])]
+    for table in chain([first], tables):
+        yield with_decimal_points(table, with_commas)
+
+
+def _tables(path: Path, dialect: Dialect) -> Iterator[pa.Table]:
     waiting, to_skip = pa.array([], pa.string()), dialect.lines_before_rows
     for block in line_blocks(path):
         lines, to_skip = pa.concat_arrays([waiting, block[to_skip:]]), max(0, to_skip - len(block))

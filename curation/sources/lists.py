@@ -15,11 +15,11 @@ from pairsift.curation.sources.columns import PROBLEM, URL_NAMES, Columns, find_
 from pairsift.curation.sources.dialect import NUMBERED_IMAGE, is_locator, is_url
 from pairsift.curation.sources.file_kinds import storable
 from pairsift.curation.sources.local_files import FileReader, is_file_within, mark_of
+from pairsift.curation.sources.numbers import holds_numbers
 from pairsift.curation.sources.source import NotAList, Source
 from pairsift.schemas.options import InputOptions
 
 _PATHS_TRIED = 30
-NUMBER = r"^\s*([-+]?(0|[1-9]\d*|\d*\.\d+)([eE][-+]?\d+)?)?\s*$"
 
 
 class ListSource(Source):
@@ -42,7 +42,7 @@ class ListSource(Source):
         self.numeric_text_columns = [
             source_name(field.name)
             for field in first.schema
-            if field.name != PROBLEM and field.type == pa.string() and _holds_numbers(first[field.name][:2000])
+            if field.name != PROBLEM and field.type == pa.string() and holds_numbers(first[field.name])
         ]
         if not self.has_captions and not options.caption_col and len(set(first.column_names) - {PROBLEM}) > 1:
             self.notes.append(
@@ -107,7 +107,3 @@ def _are_paths(cells: list[str], name: str) -> bool:
     if find_column([name], URL_NAMES):
         return bool(cells) and all(is_locator(cell) and ":" not in cell and cell[:2] != "//" for cell in cells)
     return 2 * sum(map(is_url, cells)) <= len(cells)
-
-
-def _holds_numbers(column: pa.ChunkedArray) -> bool:
-    return (pc.mean(pc.match_substring_regex(column.filter(pc.not_equal(column, "")), NUMBER)).as_py() or 0) >= 0.7

@@ -279,3 +279,20 @@ def test_any_text_gives_rows_or_a_clear_error(tmp_path_factory, pieces, name):
         assert read(saved(tmp_path_factory.getbasetemp(), "".join(pieces), name), need_caption=False)
     except PairsiftError as error:
         assert name in str(error)
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells", "stored", "is_numeric"),
+    [
+        (";", ["0,31", "1,500", "-2"], ["0.31", "1.500", "-2"], True),
+        (";", ["1,5E-3", "NA", "#N/A"], ["1.5E-3", "NA", "#N/A"], True),
+        (";", ["1,500", "2,300", "12,000"], None, False),
+        (";", ["1,5", "red", "blue"], None, False),
+        ("\t", ["3,7", "0,1", "2,4"], None, False),
+    ],
+)
+def test_a_semicolon_files_decimal_commas_become_points(tmp_path, separator, cells, stored, is_numeric):
+    rows = [("url", "caption", "x"), *((A, "1,5", cell) for cell in cells)]
+    path = saved(tmp_path, "\n".join(map(separator.join, rows)))
+    assert [(row["caption"], row["source_x"]) for row in read(path)] == [("1,5", cell) for cell in stored or cells]
+    assert open_sources([path], InputOptions(), True)[0].numeric_text_columns == ["source_x"] * is_numeric

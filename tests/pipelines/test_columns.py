@@ -107,6 +107,13 @@ def test_join_rounds_no_long_id(dataset, tmp_path):
     assert set(column(dataset, "post")) == {None, "1790000000000000001", "7"}
 
 
+def test_join_reads_numbers_as_a_spreadsheet_or_r_saves_them(dataset, tmp_path):
+    (path := tmp_path / "t.csv").write_text("url;rank;safe;land\nrocket.jpg;1,5;TRUE;NA\ncoffee.png;n/a;NA;DE\n")
+    pairsift.join(dataset, path)
+    found = [set(column(dataset, name)) - {None} for name in ("rank", "safe", "land")]
+    assert found == [{1.5}, {True}, {"NA", "DE"}]
+
+
 def test_a_function_reads_what_its_parameters_name(dataset, tmp_path):
     rows = table(dataset, "pairs")
     pairsift.score(dataset, "size", function=lambda image, stars: {"w": image.width, "more": stars + 0.5})
