@@ -100,6 +100,15 @@ class FittingBatches:
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
+def without_overflow(compute: Callable[[bool], Tensor], exact: bool) -> Tensor:
+    """`compute` takes whether to work in float32. It must if half precision overflows, as it does in some models."""
+    if (results := compute(exact)).isfinite().all():
+        return results
+    if exact:
+        raise PairsiftError("The model gives results that are not numbers. Check its weights.")
+    return without_overflow(compute, True)
+
+
 def _is_gpu_out_of_memory(error: RuntimeError) -> bool:
     """cuBLAS and cuDNN allocate outside PyTorch, and say so in their own way."""
     return isinstance(error, torch.OutOfMemoryError) or "_ALLOC_FAILED" in str(error)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,7 +13,15 @@ from torch import Tensor
 
 from pairsift.curation.encoders.checkpoints import Checkpoint, checkpoint_of, find_checkpoint
 from pairsift.curation.encoders.clip import Clip, is_standard_clip
-from pairsift.curation.encoders.devices import DTYPES, Device, FittingBatches, Gpu, open_device, worker_device
+from pairsift.curation.encoders.devices import (
+    DTYPES,
+    Device,
+    FittingBatches,
+    Gpu,
+    open_device,
+    without_overflow,
+    worker_device,
+)
 from pairsift.curation.encoders.layers import cpu_runs_bf16
 from pairsift.curation.encoders.preprocessing import Captions, Preprocessor, Tokens
 from pairsift.curation.encoders.siglip import Siglip, is_standard_siglip
@@ -80,17 +89,13 @@ class Encoder:
         return self._model
 
     def _embed(self, encode: Callable[[Any, bool], Tensor], inputs: Sequence[Any], size: int, exact: bool) -> Vectors:
-        exact = exact and not self.is_exact
+        def unit_vectors(exact: bool, batch: Sequence[Any]) -> Tensor:
+            return torch.nn.functional.normalize(encode(batch, exact and not self.is_exact).float(), dim=-1)
 
-        def unit_vectors(batch: Sequence[Any]) -> Tensor:
-            return torch.nn.functional.normalize(encode(batch, exact).float(), dim=-1)
+        def compute(exact: bool) -> Tensor:
+            return self._in_batches(partial(unit_vectors, exact), inputs, size, (encode.__name__, exact))
 
-        vectors = self._in_batches(unit_vectors, inputs, size, (encode.__name__, exact)).numpy()
-        if not np.isfinite(vectors).all():  # fp16 overflows in some models
-            if exact or self.is_exact:
-                raise PairsiftError("The model gives embeddings that are not numbers. Check its weights.")
-            return self._embed(encode, inputs, size, exact=True)
-        return vectors
+        return without_overflow(compute, exact or self.is_exact).numpy()
 
 
 @cached(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from pairsift.curation.encoders.devices import DTYPES, FittingBatches, Gpu, open_device
+from pairsift.curation.encoders.devices import DTYPES, FittingBatches, Gpu, open_device, without_overflow
 from pairsift.curation.images.decoding import Pixels
 from pairsift.curation.images.resizing import Resize
 from pairsift.schemas.errors import PairsiftError, first_line
@@ -46,13 +46,10 @@ class ClassifierModel:
             ) from error
 
     def logits(self, images: Sequence[NDArray[Any]], exact: bool = False) -> Tensor:
-        exact = exact or self.is_exact
-        logits = self._in_batches(partial(self._forward, exact), images, self.image_batch, exact)
-        if logits.isfinite().all():
-            return logits
-        if exact:
-            raise PairsiftError("The classifier gives results that are not numbers. Check its weights.")
-        return self.logits(images, exact=True)  # fp16 overflows in some models
+        def compute(exact: bool) -> Tensor:
+            return self._in_batches(partial(self._forward, exact), images, self.image_batch, exact)
+
+        return without_overflow(compute, exact or self.is_exact)
 
     def _forward(self, exact: bool, images: Sequence[NDArray[Any]]) -> Tensor:
         pixels = self._device.stack(images)
