@@ -24,7 +24,7 @@ _SAMPLE_BYTES = 100_000
 
 
 def read_delimited(path: Path, wanted: Sequence[str]) -> Iterator[pa.Table]:
-    """Every cell is text, as written but for decimal commas. Yields at least one table, so that the columns are known."""
+    """Every cell is text, as written but for decimal commas. Yields at least one table, to make the columns known."""
     sample = [line for block in islice(line_blocks(path, _SAMPLE_BYTES), 2) for line in block.to_pylist()]
     dialect = find_dialect(sample, wanted, str(path))
     tables = _tables(path, dialect)
