@@ -3,7 +3,7 @@
 import glob
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import duckdb
@@ -45,7 +45,14 @@ def sparing_memory(connection: duckdb.DuckDBPyConnection, rows: int) -> Iterator
 
 def connect_sealed(threads: int = 1) -> duckdb.DuckDBPyConnection:
     """For expressions over tables in memory. It can reach no file and no network."""
-    return duckdb.connect(config={"enable_external_access": False, "threads": threads})
+    return _sealed_database(threads).cursor()
+
+
+@cache
+def _sealed_database(threads: int) -> duckdb.DuckDBPyConnection:
+    """Starting one takes 40 ms. It holds no data and outlives jobs, so one query's fatal error must not disable it."""
+    settings = {"enable_external_access": False, "disable_database_invalidation": True}
+    return duckdb.connect(config={**settings, "threads": threads})
 
 
 def quoted(name: str) -> str:

@@ -8,7 +8,7 @@ import re
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import duckdb
@@ -70,10 +70,6 @@ class ColumnCache:
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         """For queries over these columns. It can reach no file."""
-        return self._sealed.cursor()
-
-    @cached_property
-    def _sealed(self) -> duckdb.DuckDBPyConnection:
         return connect_sealed(threads=min(4, os.cpu_count() or 1))
 
     def _cached[Value](self, key: Hashable, compute: Callable[[], Value]) -> Value:
