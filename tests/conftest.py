@@ -1,6 +1,8 @@
+import gc
 import os
 import signal
 import socket
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import settings
@@ -8,14 +10,23 @@ from hypothesis import settings
 import pairsift
 from pairsift.curation.encoders.hub import configure_hub
 from tests.support.data import downloaded_rows, write_list
+from tests.support.remembering import remembering_vectors
 from tests.support.web import Web
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 configure_hub()  # also for the libraries that the tests compare with
 # A shell starts background jobs with Ctrl-C ignored, which the processes that the tests interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+gc.set_threshold(20_000)  # as the command line does
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _vectors_are_computed_once(request):
+    """Except in the tests of the encoders themselves."""
+    with nullcontext() if request.path.stem in ("test_encoders", "test_devices") else remembering_vectors():
+        yield
 
 
 @pytest.fixture

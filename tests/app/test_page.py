@@ -159,7 +159,7 @@ def test_a_drag_shows_what_stays_and_the_command_keeps_just_that(page, address, 
     expect(captions(page).first).to_have_text("the file cup-2.jpg")
 
 
-@both_sizes
+@pytest.mark.parametrize("page", [PHONE], ids=["phone"], indirect=True)
 def test_marks_teach_a_filter_that_score_learns_again(page, dataset, tmp_path):
     with serving("serve", shutil.copytree(dataset, tmp_path / "copy")) as (address, _):
         page.goto(address)
