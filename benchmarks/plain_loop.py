@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import torch
 from PIL import Image
 
-from benchmarks.plain_stored import DEVICE, data_loader
+from benchmarks.plain_stored import DEVICE, HAS_HALF, data_loader
 
 
 @torch.inference_mode()
@@ -35,4 +35,4 @@ def plain_scores(model_name, listed, half, rows=None):
 
 
 if __name__ == "__main__":
-    print(plain_scores(sys.argv[1], Path(sys.argv[2]), half=sys.argv[3] == "half")[1])
+    print(plain_scores(sys.argv[1], Path(sys.argv[2]), half=HAS_HALF and sys.argv[3] == "half")[1])

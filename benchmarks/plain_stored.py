@@ -15,6 +15,8 @@ import torch
 from PIL import Image
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# Emulated bf16 is several times slower than float32, which would flatter us.
+HAS_HALF = DEVICE == "cuda" or torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
 def data_loader(rows, load):
@@ -74,14 +76,14 @@ def _batch(prepare, rows):
 
 @torch.inference_mode()
 def scores(kind, name, dataset):
-    """In half precision, except for a classifier on a CPU, where pairsift too keeps to float32."""
+    """In half precision where there is any, except for a classifier on a CPU, where pairsift too keeps to float32."""
     prepare, score = {each.__name__: each for each in (clip, timm, transformers)}[kind](name)
     rows = [
         (dataset / f"images/{path.stem}.tar", row)
         for path in sorted(dataset.glob("pairs/*.parquet"))
         for row in pq.read_table(path, columns=["image_offset", "image_length", "caption"]).to_pylist()
     ]
-    with torch.autocast(DEVICE, enabled=DEVICE == "cuda" or kind == "clip"):
+    with torch.autocast(DEVICE, enabled=DEVICE == "cuda" or (kind == "clip" and HAS_HALF)):
         loader = data_loader(rows, partial(_batch, prepare))
         parts = [score(*(part.to(DEVICE, non_blocking=True) for part in batch)) for batch in loader]
     return torch.cat(parts).cpu().numpy()
