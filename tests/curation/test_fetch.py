@@ -256,17 +256,22 @@ def test_retry_failed_redoes_only_the_transient_rows(web, fetch):
 
 
 def test_an_outage_stops_the_run_and_it_resumes_cleanly(web, fetch, tmp_path):
-    async def dying(_):
-        if len(web.image_requests()) == 70:
+    async def dying(request):
+        """The server ends in the middle of the second shard, but only once the first is committed."""
+        if int(request.query_string) < 70:
+            return Response(body=JPEG)
+        while not any((tmp_path / "out/.pairsift/commits").glob("0*.json")):
+            await asyncio.sleep(0.02)
+        if stopping.acquire(blocking=False):
             threading.Thread(target=web.stop).start()
-        await asyncio.sleep(0.01 if len(web.image_requests()) < 70 else 60)
-        return Response(body=JPEG)
+        await asyncio.sleep(60)
 
+    stopping = threading.Lock()
     web.serve("/a.jpg", dying)
-    urls = [web.url(f"/a.jpg?{n}", host=1 + n % 5) for n in range(300)]
+    urls = [web.url(f"/a.jpg?{n}", host=1 + n % 5 + 5 * (n >= 50)) for n in range(300)]
     for _ in range(2):  # the second run has seen no download work, and relies on the first one's shards
         with pytest.raises(PairsiftError, match="nearly every download is failing with connection_failed"):
-            fetch(urls, shard_size=50, retries=0)
+            fetch(urls, shard_size=50, retries=0, timeout=100)
         assert len(list((tmp_path / "out").glob("*_stats.json"))) == 1
     web.serve("/a.jpg", JPEG)
     web.start()
