@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from pairsift.curation.io.tables import with_columns
 
 _NUMBER = r"^[-+]?(0|[1-9]\d*|\d*\.\d+)(e[-+]?\d+)?$"
-_NO_VALUE = pa.array(["", "na", "n/a", "#n/a", "null", "none", r"\n"])
+_NO_VALUE = ("", "na", "n/a", "#n/a", "null", "none", r"\n")
 _WITH_COMMA, _THOUSANDS = r"(?i)^(\s*[-+]?\d+),(\d+(?:e[-+]?\d+)?\s*)$", r"^[-+]?[1-9]\d{0,2},\d{3}$"
 _ROWS_TRIED = 2000
 
@@ -49,4 +49,4 @@ def _pointed(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _values(column: pa.ChunkedArray) -> pa.ChunkedArray:
     cells = pc.utf8_lower(pc.utf8_trim_whitespace(column))
-    return pc.if_else(pc.is_in(cells, _NO_VALUE), None, cells)
+    return pc.if_else(pc.is_in(cells, pa.array(_NO_VALUE)), None, cells)
