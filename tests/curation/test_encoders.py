@@ -108,9 +108,9 @@ def test_siglip_is_open_clips_on_either_path(monkeypatch):
     for is_fast in (is_standard_siglip, lambda _: False):
         monkeypatch.setattr("pairsift.curation.encoders.encoder.is_standard_siglip", is_fast)
         encoder = Encoder(siglip, precision="bf16")
-        assert_identical(by_us(encoder, images, texts, exact=True), reference)
+        assert_identical(ours := by_us(encoder, images, texts, exact=True), reference)
         assert_within_tolerance(by_us(encoder, images[:few], texts[:few]), [part[:few] for part in reference])
-    assert (reference[0] @ reference[1].T).argmax(1).tolist() == [0, 1]
+        assert (ours[0] @ ours[1].T).argmax(1).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("name", TIMM_TOWERS)
