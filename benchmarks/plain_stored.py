@@ -14,9 +14,11 @@ import pyarrow.parquet as pq
 import torch
 from PIL import Image
 
+from pairsift.curation.encoders.layers import cpu_runs_bf16
+
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Emulated bf16 is several times slower than float32, which would flatter us.
-HAS_HALF = DEVICE == "cuda" or torch.cpu.get_capabilities().get("avx512_bf16", False)
+HAS_HALF = DEVICE == "cuda" or cpu_runs_bf16()
 
 
 def data_loader(rows, load):
